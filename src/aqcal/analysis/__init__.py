@@ -1,0 +1,1 @@
+"""Analyses of calibrated sensors, as plain functions that return tables."""

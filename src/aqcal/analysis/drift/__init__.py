@@ -1,0 +1,1 @@
+"""Drift after deployment: finding it and correcting it."""

@@ -1,0 +1,1 @@
+"""Correction of sensors from nearby stations."""

@@ -1,0 +1,78 @@
+"""Running formulas on a device's signals."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from aqcal.arrays import Floats
+from aqcal.formula.graph import Formula, walk
+from aqcal.formula.operations import BY_COLUMN, BY_ROW, LOOK_BACK
+from aqcal.records.clock import local_times
+from aqcal.records.signals import Signals
+
+
+class Program:
+    """Formulas made ready to run many times. What they share is computed once, and freed after its last use."""
+
+    def __init__(self, formulas: Sequence[Formula]) -> None:
+        self.formulas = list(formulas)
+        self._uses = dict(Counter(arg.key for parent in walk(formulas) for arg in parent.args))
+        for formula in formulas:
+            self._uses[formula.key] = self._uses.get(formula.key, 0) + 1
+
+    def __call__(self, signals: Signals) -> list[Floats]:
+        """One read-only array per formula."""
+        left, kept = self._uses.copy(), {}
+
+        def run(formula: Formula) -> Floats:
+            key = formula.key
+            if key not in kept:
+                kept[key] = compute(formula)
+            left[key] -= 1
+            return kept[key] if left[key] else kept.pop(key)
+
+        def column(formula: Formula) -> Floats:
+            return np.broadcast_to(run(formula), len(signals))
+
+        def compute(formula: Formula) -> Floats:
+            if formula.op in BY_ROW:
+                return BY_ROW[formula.op](*map(run, formula.args), **formula.settings)
+            if formula.op in BY_COLUMN:
+                return BY_COLUMN[formula.op](*map(column, formula.args), **formula.settings)
+            if formula.op != "where":
+                return _read(formula, signals)
+            test, then, otherwise = formula.args
+            holds = run(test) > 0
+            if holds.all():
+                return run(then)
+            return np.where(holds, run(then), run(otherwise)) if holds.any() else run(otherwise)
+
+        with np.errstate(all="ignore"):
+            return [column(formula) for formula in self.formulas]
+
+
+def _read(formula: Formula, signals: Signals) -> Floats:
+    if formula.op == "days":
+        return local_times(signals.time, formula.settings["zone"]).view(np.int64) / 86_400e6
+    return signals.columns.get(formula.settings["header"], np.asarray(np.nan))
+
+
+def evaluate(formula: Formula, signals: Signals) -> Floats:
+    """The formula's value on each row, as a read-only array."""
+    return Program([formula])(signals)[0]
+
+
+def matrix(formulas: Sequence[Formula], signals: Signals) -> Floats:
+    """The formulas' values as an array of rows by formulas."""
+    return np.column_stack(Program(formulas)(signals))
+
+
+def look_back(formulas: Sequence[Formula]) -> int:
+    """How many earlier rows can change a row's values."""
+    rows: dict[bytes, float] = {}
+    for formula in walk(formulas):
+        own = LOOK_BACK[formula.op](**formula.settings) if formula.op in LOOK_BACK else 0
+        rows[formula.key] = own + max((rows[arg.key] for arg in formula.args), default=0)
+    return math.ceil(max(rows.values(), default=0))

@@ -1,0 +1,1 @@
+"""Learners, published equations and intervals behind one contract."""

@@ -1,0 +1,150 @@
+"""What every model is fitted on, and what every fitted model is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from aqcal.arrays import Floats, Mask
+from aqcal.formula import Formula
+from aqcal.formula import build as f
+from aqcal.formula.evaluate import Program
+from aqcal.formula.graph import inputs, rewrite
+from aqcal.quantities import Header
+from aqcal.records.signals import Signals
+
+COVERAGE = 0.9
+"""The share of true values that an interval is meant to hold."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """One device beside the reference, for one pollutant.
+
+    Attributes
+    ----------
+    signals : Signals
+        Only the columns that a model may use. Rows with no truth still serve as history.
+    target : Header
+        The pollutant and the reference's unit.
+    truth : array
+        The reference on the same rows; NaN where there is none, or where the row is not to be fitted on.
+    zone : str
+        The time zone of the place, for clock features.
+    """
+
+    signals: Signals
+    target: Header
+    truth: Floats
+    zone: str = "UTC"
+
+    @property
+    def paired(self) -> Mask:
+        """The rows that have a reference value."""
+        return np.isfinite(self.truth)
+
+    def only(self, rows: Mask) -> "Training":
+        """The same signals, with the truth hidden outside these rows."""
+        return replace(self, truth=np.where(rows, self.truth, np.nan))
+
+
+class Prediction(NamedTuple):
+    """A model's answer on each row. A withheld value is NaN, and has a flag."""
+
+    value: Floats
+    low: Floats
+    high: Floats
+    flags: Mapping[str, Mask]
+
+
+@dataclass(frozen=True)
+class Model:
+    """A calibration of one pollutant, as data: formulas from a device's raw means to flagged values.
+
+    Attributes
+    ----------
+    name : str
+        The model's name, as ``--model`` or ``--recipe`` takes it.
+    value, low, high : Formula
+        The concentration and its 90% interval, in the target's unit. A missing value is withheld.
+    flags : mapping of name to Formula
+        Tests that mark a row, such as ``extrapolated`` or ``stuck``.
+    equation : Formula, optional
+        The value, or its linear part, with no trees and no kernel: what a spreadsheet can hold.
+    facts : mapping
+        Plain JSON values: ``mae``, the error to expect in the field; ``equation_mae`` and ``validation_mae``, the
+        out-of-block errors of the equation and the whole; ``ranges``, the lowest and highest fitted value of the
+        target and of each input, by header; and whatever else the learner wants remembered.
+    """
+
+    name: str
+    target: Header
+    value: Formula
+    low: Formula = f.MISSING
+    high: Formula = f.MISSING
+    flags: Mapping[str, Formula] = field(default_factory=dict)
+    equation: Formula | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[Formula]:
+        """The value, the interval's ends, and each flag."""
+        return [self.value, self.low, self.high, *self.flags.values()]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The headers of the signals that the model reads."""
+        return inputs(self.outputs)
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self.outputs)
+
+    def predict(self, signals: Signals) -> Prediction:
+        """Values, intervals and flags for every row."""
+        value, low, high, *tests = self._program(signals)
+        withheld = ~np.isfinite(value)
+        flags = {name: test > 0 for name, test in zip(self.flags, tests, strict=True)}
+        unexplained = withheld & ~np.any([np.zeros_like(withheld), *flags.values()], axis=0)
+        flags["incomplete"] = flags.get("incomplete", unexplained) | unexplained
+        value, low, high = (np.where(withheld, np.nan, column) for column in (value, low, high))
+        return Prediction(value, low, high, flags)
+
+    def rewritten(self, change: Callable[[Formula], Formula]) -> "Model":
+        """The model with `change` applied to every node of its formulas."""
+        value, low, high, *tests = rewrite(self.outputs, change)
+        equation = None if self.equation is None else rewrite([self.equation], change)[0]
+        flags = dict(zip(self.flags, tests, strict=True))
+        return replace(self, value=value, low=low, high=high, flags=flags, equation=equation)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model with the evidence for it.
+
+    Attributes
+    ----------
+    held_out : Prediction
+        On the training rows, what a model that never saw the row's block of time gave.
+    used : array of bool
+        The rows that the model was fitted on.
+    dropped : mapping of reason to count
+        Paired rows that the learner left out.
+    """
+
+    model: Model
+    held_out: Prediction
+    used: Mask
+    dropped: Mapping[str, int] = field(default_factory=dict)
+
+
+Method: TypeAlias = Callable[[Training], Formula]
+"""Fits once and returns the formula of the value. It raises `InputError` if the data do not allow a fit."""
+
+Learner: TypeAlias = Callable[[Training], Fit]
+"""Fits, validates in blocks of time, and adds intervals and flags."""
+
+FleetLearner: TypeAlias = Callable[[Sequence[Training]], Model]
+"""Fits one model to several devices, for units that were never co-located."""

@@ -1,0 +1,1 @@
+"""Roles of signals, fault tests, baselines and features."""

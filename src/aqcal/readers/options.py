@@ -1,0 +1,71 @@
+"""The options that say how files are read, and what a reader accepts."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Union
+
+import polars as pl
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Source: TypeAlias = Union[str, PathLike[str], pl.DataFrame, pl.LazyFrame, "pd.DataFrame"]
+Sources: TypeAlias = Source | Sequence[Source]
+"""Files, folders or frames: one or several."""
+
+
+class ReadOptions(TypedDict, total=False):
+    """How to read the files.
+
+    Parameters
+    ----------
+    timezone
+        Zone of stamps that state none, and of local days and hours: a name (Europe/Paris) or an offset (+01:00).
+    date_order
+        Whether 01/02/2025 has the day or the month first, where no row decides it.
+    stamps
+        Whether a stamp marks the start or the end of its interval. It does not apply to the reference.
+    column
+        What a column holds, as "HEADER=name (unit)", for whichever file has that column. Repeat for each column.
+    device_from
+        Where the device's name comes from: "filename", "folder", or a column's header.
+    site
+        Read only these devices or sites.
+    format
+        A format's name, or a TOML file that declares your own. It does not apply to the reference.
+    """
+
+    timezone: str | None
+    date_order: Literal["dmy", "mdy"] | None
+    stamps: Literal["start", "end"] | None
+    column: Sequence[str] | Mapping[str, str] | None
+    device_from: str | None
+    site: Sequence[str] | None
+    format: str | None
+
+
+class PairOptions(ReadOptions, total=False):
+    """How to read the files of both sides, and line them up.
+
+    Parameters
+    ----------
+    reference_timezone
+        Zone of the reference's stamps, if it differs from --timezone.
+    reference_stamps
+        Whether the reference's stamps mark the start or the end of their interval.
+    reference_format
+        Like --format, for the reference.
+    reference_site
+        The site to use, where the reference files hold several.
+    reference_column
+        A column of the sensor files that holds the reference, as "HEADER" or "HEADER=name (unit)".
+    shift
+        Time to add to the sensor's stamps, such as -1h. 0 overrules the check of the two clocks.
+    """
+
+    reference_timezone: str | None
+    reference_stamps: Literal["start", "end"] | None
+    reference_format: str | None
+    reference_site: Sequence[str] | None
+    reference_column: Sequence[str] | Mapping[str, str] | None
+    shift: str | None

@@ -1,0 +1,1 @@
+"""Each published system as a short composition of shared parts."""

@@ -1,0 +1,1 @@
+"""The tidy table: time, averaging with completeness, and pairing."""

@@ -1,0 +1,128 @@
+"""Durations, zones, instants and averaging periods, as users write them."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Ints, Times
+from aqcal.errors import InputError
+
+TIME = pl.Datetime("us", "UTC")
+"""The type of the tidy table's `time` column."""
+MICROSECOND = timedelta(microseconds=1)
+HOUR = timedelta(hours=1)
+DAY = timedelta(days=1)
+
+_SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1}
+_SPELLINGS = {"m": "min", "minute": "min", "hr": "h", "hour": "h", "day": "d", "week": "w", "sec": "s", "second": "s"}
+
+
+def parse_duration(text: str | timedelta, *, option: str = "--average") -> timedelta:
+    """Read ``15min``, ``1h``, ``-2 hours``, ``1d`` or ``0``."""
+    if isinstance(text, timedelta):
+        return text
+    found = re.fullmatch(r"([+-]?\d{1,6}(?:\.\d+)?) ?([a-z]+?)?s?", str(text).strip().lower())
+    if found and float(found[1]) == 0:
+        return timedelta(0)
+    if not found or not found[2] or _SPELLINGS.get(found[2], found[2]) not in _SECONDS:
+        raise InputError(f"Cannot read {option} '{text}'. Write a number and a unit, such as 15min, 1h or 1d.")
+    return timedelta(seconds=float(found[1]) * _SECONDS[_SPELLINGS.get(found[2], found[2])])
+
+
+def duration_text(duration: timedelta) -> str:
+    """The inverse of `parse_duration`.
+
+    >>> duration_text(timedelta(minutes=90)), duration_text(timedelta(hours=-1))
+    ('90min', '-1h')
+    """
+    seconds = duration.total_seconds()
+    unit = next((unit for unit in ("d", "h", "min") if seconds and seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:g}{unit}"
+
+
+@cache
+def parse_zone(text: str | None) -> tzinfo:
+    """Read an IANA name in any letter case, or an offset east of UTC such as ``+05:30`` or ``UTC-8``. None is UTC."""
+    text = (text or "UTC").strip()
+    if text.upper() in ("UTC", "Z", "GMT"):
+        return UTC
+    if found := re.fullmatch(r"(?:UTC|GMT)? ?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", text.upper()):
+        offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
+        return timezone(-offset if found[1] == "-" else offset)
+    try:
+        return ZoneInfo(text)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        if name := next((name for name in available_timezones() if name.lower() == text.lower()), None):
+            return ZoneInfo(name)
+    raise InputError(f"Unknown time zone '{text}'. Give a name such as Europe/Paris, or an offset such as +01:00.")
+
+
+def local_times(times: Times, zone: str | None) -> Times:
+    """What a wall clock in `zone` shows at these instants, summer time included."""
+    found = parse_zone(zone)
+    if isinstance(found, timezone):
+        return times + np.timedelta64(found.utcoffset(None))
+    aware = pl.Series(times).dt.replace_time_zone("UTC").dt.convert_time_zone(str(found))
+    return aware.dt.replace_time_zone(None).to_numpy()
+
+
+def standard_offset(zone: str | None, when: np.datetime64) -> timedelta:
+    """How far the zone's winter clock is ahead of UTC in the year of `when`."""
+    year = when.astype("datetime64[us]").item().year
+    return min(datetime(year, month, 1, tzinfo=parse_zone(zone)).utcoffset() or timedelta(0) for month in (1, 7))
+
+
+def parse_bound(value: str | date | None, zone: str | None, *, is_end: bool = False) -> np.datetime64 | None:
+    """Read ``--start`` or ``--end``, in `zone` unless it states its own. An end with no time includes that day."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        text = value.strip().upper().replace("/", "-")
+        try:
+            value = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+        except ValueError:
+            raise InputError(
+                f"Cannot read {'--end' if is_end else '--start'} '{value}'. Write 2025-03-31 or 2025-03-31T14:00."
+            ) from None
+    if not isinstance(value, datetime):
+        value = datetime.combine(value, time()) + is_end * DAY
+    aware = value if value.tzinfo else value.replace(tzinfo=parse_zone(zone))
+    return np.datetime64(aware.astimezone(UTC).replace(tzinfo=None), "us")
+
+
+def times_of(table: pl.DataFrame, column: str = "time") -> Times:
+    """A table's time column as an array."""
+    return table[column].to_physical().to_numpy().view("datetime64[us]")
+
+
+def time_column(times: Times, name: str = "time") -> pl.Series:
+    """An array of instants as a table's time column."""
+    return pl.Series(name, times.astype("datetime64[us]", copy=False).view(np.int64)).cast(TIME)
+
+
+@dataclass(frozen=True)
+class Period:
+    """An averaging period: its length, and how long after midnight UTC one of them starts."""
+
+    length: timedelta = HOUR
+    offset: timedelta = timedelta(0)
+
+    def number(self, times: Times) -> Ints:
+        """Which period each instant falls in, counted from 1970."""
+        return (times.view(np.int64) - self.offset // MICROSECOND) // (self.length // MICROSECOND)
+
+    def start(self, numbers: Ints) -> Times:
+        """When each numbered period starts."""
+        return (numbers * (self.length // MICROSECOND) + self.offset // MICROSECOND).view("datetime64[us]")
+
+    def steps(self, duration: timedelta) -> int:
+        """How many periods make up `duration`; at least one."""
+        return max(1, round(duration / self.length))
+
+    def __str__(self) -> str:
+        return duration_text(self.length)

@@ -1,0 +1,45 @@
+"""The tidy table in memory.
+
+It is a polars frame sorted by device and time, with no stamp twice for a device. `time` is the start of the
+interval in UTC, `device` is text, and every other column is named by a `Header`. Values are Float64, with null
+for a missing one; only flags are text.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from aqcal.records.clock import times_of
+
+UNNAMED = ""
+"""The device of files that name none. Outputs leave the column out if it holds nothing else."""
+
+
+def value_columns(table: pl.DataFrame) -> list[str]:
+    """The columns that hold readings."""
+    return [name for name, kind in table.schema.items() if kind.is_float()]
+
+
+def by_device(table: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Each device with its rows, without copying them."""
+    devices = table["device"]
+    if table.height and devices[0] == devices[-1]:
+        yield devices[0], table
+        return
+    first = 0
+    for length, device in devices.rle().struct.unnest().select("len", "value").iter_rows():
+        yield device, table.slice(first, length)
+        first += length
+
+
+def between(table: pl.DataFrame, start: np.datetime64 | None, end: np.datetime64 | None) -> pl.DataFrame:
+    """The rows that start in ``[start, end)``; None leaves a side open."""
+    if start is not None:
+        table = table.filter(times_of(table) >= start)
+    return table if end is None else table.filter(times_of(table) < end)
+
+
+def for_output(table: pl.DataFrame) -> pl.DataFrame:
+    """The table as users get it: with no device column if no device has a name."""
+    return table.drop("device") if (table["device"] == UNNAMED).all() else table

@@ -1,0 +1,1 @@
+"""Tables to figures to one page. Nothing is computed here."""

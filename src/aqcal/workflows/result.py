@@ -1,0 +1,80 @@
+"""What a command that writes a folder returns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from aqcal.files import PathName, plain, staged_file, staged_folder, write_json, write_table
+
+if TYPE_CHECKING:
+    from aqcal.report.blocks import Page
+
+
+@dataclass(kw_only=True, repr=False)
+class Result:
+    """The outcome of a job: a summary, tables and a report.
+
+    Attributes
+    ----------
+    headline : polars.DataFrame
+        The short table that the command prints.
+    notes : list of str
+        What the command prints under it.
+    passed : bool
+        False if a check was asked for and failed; the command then exits with status 1.
+    """
+
+    facts: Mapping[str, Any]
+    headline: pl.DataFrame = field(default_factory=pl.DataFrame)
+    notes: Sequence[str] = ()
+    frames: Mapping[str, pl.DataFrame] = field(default_factory=dict)
+    page: "Callable[[], Page] | None" = None
+    extra_files: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
+    inputs: Iterable[Path] = ()
+    passed: bool = True
+    as_pandas: bool = False
+    written: list[Path] = field(default_factory=list)
+
+    def summary(self) -> dict[str, Any]:
+        """What ``summary.json`` holds."""
+        return plain(dict(self.facts))
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The tables by name: pandas frames if the input was, else polars."""
+        return {name: frame.to_pandas() if self.as_pandas else frame for name, frame in self.frames.items()}
+
+    def report(self, path: PathName = "report.html") -> Path:
+        """Write the report as one HTML file that works offline, and return its path."""
+        from aqcal.report.html import render
+
+        if self.page is None:
+            raise TypeError("This job has no report.")
+        with staged_file(path, self.inputs) as scratch:
+            scratch.write_text(render(self.page()), encoding="utf-8")
+        return Path(path)
+
+    def write(self, folder: PathName, *, report: bool = True) -> None:
+        """Write ``summary.json``, the report, each table as CSV and the job's other files: all of them, or none."""
+        with staged_folder(folder, self.inputs) as scratch:
+            write_json(self.facts, scratch / "summary.json")
+            for name, writer in self.extra_files.items():
+                writer(scratch / name)
+            tables = dict(self.frames)
+            if report and self.page:
+                from aqcal.report.html import render, tables_of
+
+                page = self.page()
+                (scratch / "report.html").write_text(render(page), encoding="utf-8")
+                tables = tables_of(page) | tables
+            for name, frame in tables.items():
+                (scratch / "tables").mkdir(exist_ok=True)
+                write_table(frame, scratch / "tables" / f"{name}.csv")
+            self.written = [Path(folder) / path.name for path in sorted(scratch.iterdir())]
+
+    def __repr__(self) -> str:
+        with pl.Config(tbl_hide_column_data_types=True, tbl_hide_dataframe_shape=True, float_precision=2, tbl_cols=-1):
+            return "\n".join([*([str(self.headline)] if self.headline.height else []), *self.notes])
