@@ -1,10 +1,13 @@
-"""Ways to divide rows into training and test sets. Every model and recipe uses these."""
+"""Ways to divide rows into training and test sets. Every model and recipe uses these.
+
+Each takes a mask of the usable rows, in time order, and leaves the other rows out of both sets.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.arrays import Mask
+from aqcal.arrays import Ints, Mask
 
 
 class Split(NamedTuple):
@@ -18,8 +21,61 @@ def blocked(rows: Mask, folds: int = 5, *, gap: int = 0) -> list[Split]:
     """Hold out each of `folds` consecutive blocks of the rows in turn, leaving `gap` rows unused on both sides."""
     splits = []
     for block in filter(len, np.array_split(np.flatnonzero(rows), folds)):
-        train, test = rows.copy(), np.zeros_like(rows)
+        train = rows.copy()
         train[max(0, block[0] - gap) : block[-1] + 1 + gap] = False
-        test[block] = True
-        splits.append(Split(train, test))
+        splits.append(Split(train, _marked(rows, block)))
     return splits
+
+
+def forward(rows: Mask, folds: int = 4, *, gap: int = 0) -> list[Split]:
+    """Cut the rows into ``folds + 1`` blocks, and test each but the first on what ends `gap` rows before it."""
+    position = np.arange(len(rows))
+    return [Split(train & (position < test.argmax()), test) for train, test in blocked(rows, folds + 1, gap=gap)[1:]]
+
+
+def shuffled(rows: Mask, folds: int = 5, *, seed: int = 0) -> list[Split]:
+    """Hold out each of `folds` random shares in turn. Neighbours in time are alike, so these scores flatter."""
+    tests = (_marked(rows, share) for share in np.array_split(_in_random_order(rows, seed), folds) if len(share))
+    return [Split(rows & ~test, test) for test in tests]
+
+
+def holdout(rows: Mask, test_share: float = 0.25, *, seed: int = 0) -> Split:
+    """Hold out a random share of the rows, rounded up."""
+    test = _marked(rows, _in_random_order(rows, seed)[: int(np.ceil(round(test_share * rows.sum(), 9)))])
+    return Split(rows & ~test, test)
+
+
+def spread(rows: Mask, train_rows: int, blocks: int = 8) -> Split:
+    """Train on `train_rows` rows in equal blocks spread evenly from the first row to the last; test on the rest.
+
+    References
+    ----------
+    Zimmerman et al. (2018), Atmos. Meas. Tech. 11, 291-313.
+
+    Examples
+    --------
+    >>> spread(np.ones(12, dtype=bool), 6, blocks=3).train.astype(int)
+    array([1, 1, 0, 0, 0, 1, 1, 0, 0, 0, 1, 1])
+    """
+    usable = np.flatnonzero(rows)
+    count = min(train_rows, len(usable))
+    taken = np.arange(count)
+    skipped = (taken * blocks // max(count, 1)) * (len(usable) - count) // max(blocks - 1, 1)
+    train = _marked(rows, usable[taken + skipped])
+    return Split(train, rows & ~train)
+
+
+def consecutive(rows: Mask, train_rows: int, *, first: int = 0) -> Split:
+    """Train on `train_rows` usable rows in one window that skips the `first` of them; test on the rest."""
+    train = _marked(rows, np.flatnonzero(rows)[first : first + train_rows])
+    return Split(train, rows & ~train)
+
+
+def _in_random_order(rows: Mask, seed: int) -> Ints:
+    return np.random.default_rng(seed).permutation(np.flatnonzero(rows))
+
+
+def _marked(rows: Mask, positions: Ints) -> Mask:
+    marked = np.zeros_like(rows)
+    marked[positions] = True
+    return marked
