@@ -1,0 +1,115 @@
+"""Models that a spreadsheet can hold. Each fits the reference on feature formulas and returns a formula."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aqcal.arrays import Floats, Mask
+from aqcal.errors import InputError
+from aqcal.formula import Formula, evaluate
+from aqcal.formula import build as f
+from aqcal.formula.graph import inputs
+from aqcal.models import regression
+from aqcal.models.contract import Training
+from aqcal.models.regression import Line
+from aqcal.models.sample import sample, standardised
+
+
+def line_formula(features: Sequence[Formula], line: Line) -> Formula:
+    """A fitted line as a formula of its features."""
+    return f.linear(features, line.weights, line.intercept)
+
+
+def line_of(formula: Formula) -> Line:
+    """The coefficients of a formula that `least_squares`, `rlm`, `huber`, `cook` or `logarithmic` returned."""
+    return Line(formula.settings["intercept"], formula.settings["weights"])
+
+
+def least_squares(features: Sequence[Formula], training: Training) -> Formula:
+    """Ordinary least squares with an intercept."""
+    x, y, _ = sample(features, training)
+    return line_formula(features, regression.ordinary(x, y))
+
+
+def rlm(features: Sequence[Formula], training: Training, *, passes: int = 20, offset: Formula | None = None) -> Formula:
+    """Robust regression as R's ``MASS::rlm``.
+
+    Parameters
+    ----------
+    passes : int
+        R's ``maxit``.
+    offset : Formula, optional
+        A term whose slope is fixed at 1. With one, `features` may be empty.
+    """
+    if offset is not None:
+        rest = replace(training, truth=training.truth - evaluate(offset, training.signals))
+        return offset + rlm(features or [0 * offset], rest, passes=passes)
+    x, y, _ = sample(features, training)
+    return line_formula(features, regression.huber_m_estimate(x, y, passes=passes).line)
+
+
+def huber(features: Sequence[Formula], training: Training, *, epsilon: float = 1.35) -> Formula:
+    """Robust regression as scikit-learn's ``HuberRegressor``."""
+    x, y, _ = sample(features, training)
+    return line_formula(features, regression.huber_joint_scale(x, y, epsilon=epsilon))
+
+
+def influential(features: Sequence[Formula], training: Training) -> Mask:
+    """The training's rows whose Cook's distance is above 4/n."""
+    x, y, rows = sample(features, training)
+    found = np.zeros_like(rows)
+    found[rows] = regression.cooks_distance(x, y) > 4 / len(y)
+    return found
+
+
+def cook(features: Sequence[Formula], training: Training) -> Formula:
+    """Least squares, fitted once more without the `influential` rows."""
+    return least_squares(features, training.only(~influential(features, training)))
+
+
+def polynomial(features: Sequence[Formula], training: Training, *, degree: int = 2) -> Formula:
+    """Least squares on every feature's powers up to `degree`, about the feature's mean and with no cross terms."""
+    centres = sample(features, training).x.mean(axis=0)
+    centred = [feature - centre for feature, centre in zip(features, centres, strict=True)]
+    return least_squares([*features, *(x**power for power in range(2, degree + 1) for x in centred)], training)
+
+
+def logarithmic(features: Sequence[Formula], training: Training) -> Formula:
+    """``a + b ln(x)``, with a term for each feature. Rows where one is not positive get no value."""
+    return least_squares(_logarithms(features, training), training)
+
+
+def power(features: Sequence[Formula], training: Training) -> Formula:
+    """``a x^b``, with a factor for each feature, by Levenberg-Marquardt on the untransformed errors.
+
+    Rows where a feature is not positive get no value.
+    """
+    from scipy.optimize import least_squares as minimise
+
+    logs = _logarithms(features, training)
+    x, y, _ = sample(logs, training)
+    z, centre, spread = standardised(x)
+
+    def growth(guess: Floats) -> Floats:
+        return np.exp(np.clip(z @ guess[1:], -100, 100))  # a wild trial step must not overflow
+
+    best = minimise(
+        lambda guess: guess[0] * growth(guess) - y,
+        np.append(y.mean(), np.zeros(len(logs))),
+        jac=lambda guess: growth(guess)[:, None] * np.column_stack([np.ones(len(y)), guess[0] * z]),
+        method="lm",
+    ).x
+    return best[0] * f.exp(line_formula(logs, Line(0.0, best[1:]).unscaled(centre, spread)))
+
+
+def _logarithms(features: Sequence[Formula], training: Training) -> list[Formula]:
+    """Each feature's logarithm. A feature that is mostly not positive is refused, since the rest would mislead."""
+    x = sample(features, training).x
+    for feature, share in zip(features, np.mean(x > 0, axis=0), strict=True):
+        if share < 0.5:
+            raise InputError(
+                f"Power and logarithmic models need a positive signal, but the one from {', '.join(inputs([feature]))} "
+                f"is zero or negative on {1 - share:.0%} of the rows. Choose another model, such as linear."
+            )
+    return [f.log(f.where(feature > 0, feature, f.MISSING)) for feature in features]

@@ -1,0 +1,68 @@
+"""Choosing a model's settings by its error on held-out rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from aqcal import parallel
+from aqcal.errors import InputError
+from aqcal.formula import Formula, evaluate
+from aqcal.models.contract import Training
+from aqcal.scoring.splits import Split
+
+
+class Search(NamedTuple):
+    """The result of `grid_search`.
+
+    Attributes
+    ----------
+    best : dict
+        The settings with the lowest RMSE; of equals, the first.
+    table : polars.DataFrame
+        A row per combination: its settings, then ``rmse``, ``rmse_sd`` and ``mae`` over the splits.
+    fold_models : list of Formula
+        What the best settings gave on each split.
+    """
+
+    best: dict[str, Any]
+    table: pl.DataFrame
+    fold_models: list[Formula]
+
+
+def grid_search(
+    fit: Callable[..., Formula],
+    features: Sequence[Formula],
+    training: Training,
+    grid: Mapping[str, Sequence[Any]],
+    splits: Sequence[Split],
+    *,
+    label: str = "",
+) -> Search:
+    """Try ``fit(features, training, **settings)`` with every combination in the grid, all on the same splits."""
+    combinations = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+    def attempt(settings: dict[str, Any]) -> tuple[list[Formula], dict[str, float]]:
+        models = [fit(features, training.only(split.train), **settings) for split in splits]
+        return models, _held_out_errors(models, training, splits)
+
+    rows, lowest, best, best_models = [], np.inf, combinations[0], []
+    for (models, errors), settings in zip(parallel.each(attempt, combinations, label), combinations, strict=True):
+        rows.append(settings | errors)
+        if errors["rmse"] < lowest:
+            lowest, best, best_models = errors["rmse"], settings, models
+    return Search(best, pl.DataFrame(rows, infer_schema_length=None), best_models)
+
+
+def _held_out_errors(models: Sequence[Formula], training: Training, splits: Sequence[Split]) -> dict[str, float]:
+    rmse, mae = [], []
+    for model, split in zip(models, splits, strict=True):
+        errors = (evaluate(model, training.signals) - training.truth)[split.test]
+        if len(errors := errors[np.isfinite(errors)]):
+            rmse.append(np.sqrt(np.mean(errors**2)))
+            mae.append(np.mean(np.abs(errors)))
+    if not rmse:
+        raise InputError(f"No held-out row of {training.target.label} has every input. Give a longer co-location.")
+    return {"rmse": float(np.mean(rmse)), "rmse_sd": float(np.std(rmse)), "mae": float(np.mean(mae))}
