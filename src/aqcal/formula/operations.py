@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats
+from aqcal.formula.airpls import baseline
 from aqcal.formula.trees import sum_of_trees
 
 SMOOTHING_MEMORY = 14
@@ -93,6 +94,7 @@ BY_COLUMN: dict[str, Callable[..., Floats]] = {
     "rolling": _rolling,
     "weighted_past": _weighted_past,
     "trees": sum_of_trees,
+    "airpls": baseline,
 }
 """Operations that take whole columns."""
 

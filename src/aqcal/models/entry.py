@@ -1,6 +1,7 @@
 """A model bound to the device and the time that it serves."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,3 +28,11 @@ class Entry:
     fitted: tuple[Span, ...] = ()
     since: np.datetime64 | None = None
     until: np.datetime64 | None = None
+
+    def ended_by(self, swaps: Sequence[np.datetime64]) -> "Entry":
+        """The entry limited to the time between the swaps on either side of its fit."""
+        if not self.fitted:
+            return self
+        since = [when for when in (*swaps, self.since) if when is not None and when <= self.fitted[0][0]]
+        until = [when for when in (*swaps, self.until) if when is not None and when > self.fitted[0][0]]
+        return replace(self, since=max(since, default=None), until=min(until, default=None))

@@ -26,6 +26,7 @@ COMPLETENESS = 0.75
 LONGEST_COVER = 3
 """An unevenly stepping reading covers the time until the next, up to this many median steps."""
 _JITTER = 0.1  # share of a step by which an even logger's stamps may wander
+_FEW_READINGS = 5  # too few to tell a slow logger from gaps
 _SAMPLE = 20_000  # gaps looked at to find the step
 
 
@@ -36,29 +37,46 @@ def typical_step(times: Times) -> timedelta | None:
 
 
 def choose_period(average: str | timedelta | None, tables: Iterable[pl.DataFrame], zone: str | None = None) -> Period:
-    """The period asked for, else one hour or the coarsest device's step if that is longer.
+    """The period asked for, else one hour or the coarser side's step if that is longer.
 
-    Periods start on the clock, and whole days at midnight, in the zone's standard time. Where a device already
+    Periods start on the clock, and whole days at midnight, in the zone's standard time. Where a side already
     holds means of that length, its own stamps set the start, so that both sides cover the same minutes.
     """
-    clocks = [times_of(rows) for table in tables for _, rows in by_device(table)]
-    step, times = max(
-        ((typical_step(times) or timedelta(0), times) for times in clocks if len(times)), key=lambda found: found[0]
-    )
-    if abs(step / HOUR - round(step / HOUR)) < _JITTER / 2 and step > HOUR / 2:
-        step = round(step / HOUR) * HOUR
-    length = max(HOUR, step) if average is None else parse_duration(average)
-    if length <= timedelta(0):
-        raise InputError(f"--average must be longer than zero, not '{average}'.")
-    if step > length * (1 + _JITTER):
+    clocks = [_usual_clock(table) for table in tables if table.height]
+    times = max(clocks, key=_nominal_step)
+    length = max(HOUR, _nominal_step(times)) if average is None else parse_duration(average)
+    if length < timedelta(seconds=1):
+        raise InputError(f"--average must be at least 1s, not '{average}'.")
+    return fitted_to(Period(length, -standard_offset(zone, times[0]) % min(length, DAY)), times)
+
+
+def fitted_to(period: Period, times: Times, source: str = "the files") -> Period:
+    """The period, starting where these readings do if they are means of its length. Refuses coarser readings."""
+    step, length = _nominal_step(times), period.length
+    if step > length * (1 + _JITTER) and len(times) > _FEW_READINGS:
         raise InputError(
-            f"Means over {duration_text(length)} need readings at least that often, but some come every "
-            f"{duration_text(step)}. Pass --average {duration_text(step)} or longer."
+            f"Means over {period} need readings at least that often, but those in {source} come every "
+            f"{duration_text(step)}. Use --average {duration_text(step)} or longer."
         )
-    phases = np.unique(times.view(np.int64) % (length // MICROSECOND)) if step == length else np.empty(0)
-    if len(phases) == 1 and phases[0] % (timedelta(minutes=15) // MICROSECOND) == 0:
+    phases = times.view(np.int64) % (length // MICROSECOND) if step == length else np.empty(0)
+    if len(phases) and (phases == phases[0]).all() and phases[0] % (timedelta(minutes=15) // MICROSECOND) == 0:
         return Period(length, int(phases[0]) * MICROSECOND)
-    return Period(length, -standard_offset(zone, times[0]) % min(length, DAY))
+    return period
+
+
+def _nominal_step(times: Times) -> timedelta:
+    """The step that a logger is set to: gaps only lengthen steps, so it is found among the shorter ones."""
+    gaps = np.sort(_sampled_gaps(times.view(np.int64)))
+    step = int(gaps[len(gaps) // 4]) * MICROSECOND if len(gaps) else timedelta(0)
+    hours = round(step / HOUR)
+    return hours * HOUR if hours and abs(step / HOUR - hours) < _JITTER / 2 else step
+
+
+def _usual_clock(table: pl.DataFrame) -> Times:
+    """The stamps of a table's middle device by step, so that one sparse device does not set the period."""
+    clocks = sorted((times_of(rows) for _, rows in by_device(table)), key=_nominal_step)
+    clocks = [times for times in clocks if len(times) > _FEW_READINGS] or clocks
+    return clocks[len(clocks) // 2]
 
 
 def average(table: pl.DataFrame, period: Period, *, completeness: float = COMPLETENESS) -> pl.DataFrame:

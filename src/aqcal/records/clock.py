@@ -95,6 +95,11 @@ def parse_bound(value: str | date | None, zone: str | None, *, is_end: bool = Fa
     return np.datetime64(aware.astimezone(UTC).replace(tzinfo=None), "us")
 
 
+def instant_text(instant: np.datetime64) -> str:
+    """An instant to the minute, as messages show it and ``--start`` takes it."""
+    return f"{np.datetime_as_string(instant, unit='m')}Z"
+
+
 def times_of(table: pl.DataFrame, column: str = "time") -> Times:
     """A table's time column as an array."""
     return table[column].to_physical().to_numpy().view("datetime64[us]")

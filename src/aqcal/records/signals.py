@@ -53,6 +53,11 @@ class Signals:
     def __len__(self) -> int:
         return len(self.time)
 
+    def between(self, start: np.datetime64 | None, end: np.datetime64 | None) -> Mask:
+        """The rows that start in ``[start, end)``; None leaves a side open."""
+        rows = np.ones(len(self), dtype=bool) if start is None else self.time >= start
+        return rows if end is None else rows & (self.time < end)
+
     def aligned(self, means: pl.DataFrame, column: str) -> Floats:
         """A column of another device's means, on these rows."""
         if means.is_empty():

@@ -12,6 +12,8 @@ from aqcal.files import PathName, plain, staged_file, staged_folder, write_json,
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page
 
+_LONGEST_TABLE = 40
+
 
 @dataclass(kw_only=True, repr=False)
 class Result:
@@ -76,5 +78,24 @@ class Result:
             self.written = [Path(folder) / path.name for path in sorted(scratch.iterdir())]
 
     def __repr__(self) -> str:
-        with pl.Config(tbl_hide_column_data_types=True, tbl_hide_dataframe_shape=True, float_precision=2, tbl_cols=-1):
-            return "\n".join([*([str(self.headline)] if self.headline.height else []), *self.notes])
+        written = [f"Wrote {', '.join(map(str, self.written))}"] if self.written else []
+        return "\n".join([*text_table(self.headline), *self.notes, *written])
+
+
+def text_table(table: pl.DataFrame) -> list[str]:
+    """The first rows of a table as aligned lines, with control characters in users' text made harmless."""
+
+    def cell(value: Any) -> str:
+        if value is None or value != value:
+            return "-"
+        if isinstance(value, float):
+            return f"{value:.0f}" if abs(value) >= 100 else f"{value:#.3g}" if abs(value) >= 1e-3 else f"{value:.4f}"
+        return "".join(letter if letter.isprintable() else "?" for letter in str(plain(value)))
+
+    columns = []
+    for column in table.head(_LONGEST_TABLE) if table.height else ():
+        cells = [column.name, *map(cell, column)]
+        pad = str.rjust if column.dtype.is_numeric() else str.ljust
+        columns.append([pad(text, max(map(len, cells))) for text in cells])
+    more = [f"... and {table.height - _LONGEST_TABLE} more rows"] if table.height > _LONGEST_TABLE else []
+    return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)] + more

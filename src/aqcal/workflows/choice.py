@@ -1,0 +1,79 @@
+"""Which pollutants are calibrated, and which columns a model may use."""
+
+import re
+from collections.abc import Sequence
+
+from aqcal.errors import Doubt, InputError
+from aqcal.quantities import POLLUTANTS, Header, label
+from aqcal.records.agreement import WEATHER
+from aqcal.records.table import value_columns
+from aqcal.workflows.sides import Sides, listed, require_unit
+
+
+def names_in(words: Sequence[str] | None) -> list[str]:
+    """The names of an option that is repeated or separated by commas."""
+    return [name.strip() for word in listed(words) for name in word.split(",") if name.strip()]
+
+
+def pollutants_in(words: Sequence[str] | None) -> list[str]:
+    """``--pollutant`` in any usual spelling, such as ``PM2.5``."""
+    names = [re.sub(r"[\W_]", "", name.lower()) for name in names_in(words)]
+    if unknown := [name for name in names if name not in POLLUTANTS]:
+        raise InputError(f"Unknown pollutant '{unknown[0]}'. Pass --pollutant with one of: {', '.join(POLLUTANTS)}.")
+    return list(dict.fromkeys(names))
+
+
+def choose_targets(sides: Sides, pollutant: Sequence[str] | None, signals: Sequence[str] | None) -> list[Header]:
+    """The pollutants asked for, else all that both sides measure, in the reference's units."""
+    asked = pollutants_in(pollutant)
+    measured = {header.name: header for header in reversed(sides.measured)}
+    if lacking := [name for name in asked if name not in measured] or ([] if measured else ["pollutant"]):
+        raise _unrecognised(sides.reference_label, lacking[0], sides.datasets[-1].origins)
+    quantities = {Header.parse(name).quantity for name in _candidates(sides, signals)}
+    # Columns with no pollutant in their name may sense anything, but only the user can say that they do.
+    vouched = signals or (quantities - {*POLLUTANTS, *WEATHER} and (asked or sides.reference is None))
+    names = asked or [name for name in reversed(measured) if name in quantities]
+    if not names and vouched:
+        names = list(reversed(measured))
+    if lacking := [name for name in names if name not in quantities and not vouched] or ([] if names else [*measured]):
+        raise _unrecognised(sides.sensor.label, lacking[0], sides.sensor.origins)
+    for name in names:
+        require_unit(measured[name], sides)
+    return [measured[name] for name in names]
+
+
+def choose_inputs(sides: Sides, target: Header, signals: Sequence[str] | None) -> list[str]:
+    """The columns that a model of `target` may use."""
+    candidates = _candidates(sides, signals)
+    if signals or sides.reference is not None:
+        return candidates
+    # In a file that holds both sides, another pollutant's plain column may well be the reference's too.
+    return [name for name in candidates if Header.parse(name).name not in set(POLLUTANTS) - {target.name}]
+
+
+def _candidates(sides: Sides, signals: Sequence[str] | None) -> list[str]:
+    columns, dataset = value_columns(sides.sensor_table), sides.sensor
+    if not signals:
+        return [name for name in columns if name not in dataset.bookkeeping | dataset.reference_like]
+    spellings = {
+        name: {word.casefold() for word in (name, Header.parse(name).name, dataset.origins.get(name, name))}
+        for name in columns
+    }
+    wanted = [word.casefold() for word in names_in(signals)]
+    if unknown := [word for word in wanted if not any(word in known for known in spellings.values())]:
+        raise InputError(f"{dataset.label} has no signal '{unknown[0]}'. --signals takes: {', '.join(columns)}.")
+    return [name for name in columns if spellings[name].intersection(wanted)]
+
+
+def _unrecognised(source: str, pollutant: str, origins: dict[str, str]) -> Doubt:
+    example = pollutant if pollutant in POLLUTANTS else "pm25"
+    unit = "ug/m3" if example.startswith("pm") else "ppb"
+    unknown = [origin for name, origin in origins.items() if Header.parse(name).quantity not in (*POLLUTANTS, *WEATHER)]
+    return Doubt(
+        f"Found no {label(pollutant)} column in {source}, which holds: {', '.join(origins.values())}. "
+        f'If one of them is {label(example)}, say so with --column "{(unknown or ["HEADER"])[0]}={example} ({unit})"; '
+        "otherwise check the files and --pollutant.",
+        "column",
+        f"Which column of {source} holds the {label(pollutant)}?",
+        [f"{origin}={example} ({unit})" for origin in unknown],
+    )

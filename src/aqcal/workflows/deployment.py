@@ -1,0 +1,253 @@
+"""Field data under a model: reading them as the model expects, and choosing each device's entries."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from aqcal.errors import Doubt, InputError
+from aqcal.files import PathName
+from aqcal.models.entry import Entry
+from aqcal.prepare.cleaning import blank_outside
+from aqcal.quantities import Header, conversion_factor
+from aqcal.readers import Dataset, read
+from aqcal.readers.options import ReadOptions, Sources
+from aqcal.records.averaging import average_parts, choose_period, fitted_to
+from aqcal.records.clock import Period, parse_bound, parse_duration, times_of
+from aqcal.records.logbook import Logbook
+from aqcal.records.signals import Signals
+from aqcal.records.table import UNNAMED
+from aqcal.storage.model_file import ModelFile
+from aqcal.workflows.calibration import Calibration, load
+from aqcal.workflows.sides import column_pairs, listed, paths_of, read_log, sensor_options, shifted
+
+ModelSource: TypeAlias = Calibration | PathName
+"""A calibration, its file, or the name of a published equation."""
+
+_LAYOUT = ("stamps", "date_order", "device_from", "format", "shift")
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """Sensor files, and the calibration that is to be applied to them."""
+
+    calibration: Calibration
+    dataset: Dataset
+    start: np.datetime64 | None
+    end: np.datetime64 | None
+    log: Logbook
+    zone: str
+    shift: str | None
+    paths: Sequence[Path]
+    notes: Sequence[str]
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        """Every line of the calibration."""
+        return self.calibration.contents.entries
+
+    @cached_property
+    def targets(self) -> list[Header]:
+        """The pollutants that the calibration gives, with their units."""
+        return list(dict.fromkeys(entry.model.target for entry in self.entries))
+
+    @cached_property
+    def _by_device(self) -> dict[str | None, list[Entry]]:
+        entries = defaultdict(list)
+        for entry in self.entries:
+            entries[entry.device].append(entry)
+        return dict(entries)
+
+    @cached_property
+    def known_devices(self) -> list[str]:
+        """The devices that the calibration has met, those that it could not fit included."""
+        failed = [failure["device"] for failure in self.calibration.facts.get("failed", [])]
+        return [device for device in dict.fromkeys([*self._by_device, *failed]) if device is not None]
+
+    def name_in_model(self, device: str) -> str | None:
+        """What the calibration calls a device, or None if it is new. A lone unnamed device is the other side's."""
+        known = self.known_devices
+        if len(known) == len(self.dataset.devices) == 1 and UNNAMED in (device, known[0]):
+            return known[0]
+        return device if device in self._by_device or device in known else None
+
+    def entries_for(self, device: str, *, pooled: bool = False) -> list[Entry]:
+        """A device's own entries; with `pooled`, or in a model for any device, the shared ones fill the gaps."""
+        name = self.name_in_model(device)
+        own = [] if name is None else self._by_device.get(name, [])
+        covered = {entry.model.target for entry in own}
+        shared = self._by_device.get(None, []) if pooled or not self.known_devices else []
+        entries = [*own, *(entry for entry in shared if entry.model.target not in covered)]
+        return (
+            [entry.ended_by(self.log.swaps(device, entry.model.inputs)) for entry in entries]
+            if self.log.events
+            else entries
+        )
+
+    def require_known_devices(self, *, pooled: bool) -> None:
+        """Stop at a device that the calibration has never seen, unless the pooled model is to serve it."""
+        new = [device or "with no name" for device in self.dataset.devices if self.name_in_model(device) is None]
+        if not new or not self.known_devices or (pooled and None in self._by_device):
+            return
+        opening = (
+            f"The model has never seen the device {', '.join(new[:5])} in {self.dataset.label}. It knows: "
+            f"{', '.join(name or 'one with no name' for name in self.known_devices[:10])}."
+        )
+        if None not in self._by_device:
+            raise InputError(f"{opening} It holds no --pooled model: fit this device too, or use --site.")
+        raise Doubt(
+            f"{opening} Pass --pooled to use the fleet's shared model, which has wider intervals.",
+            "pooled",
+            "Some of these sensors never stood beside the reference. Use the shared model, which is less exact?",
+            ["true"],
+        )
+
+    def require_signals(self, entries: Sequence[Entry]) -> None:
+        """Stop if the files lack a column that these entries read."""
+        present = {*self.dataset.columns, *(name for name, _ in self._conversions.values())}
+        for header in dict.fromkeys(header for entry in entries for header in entry.model.inputs):
+            if header not in present and not from_stations(header):
+                raise Doubt(
+                    f"The model needs the signal '{header}', which {self.dataset.label} lacks. It holds: "
+                    f"{', '.join(self.dataset.columns)}. If one of them is that signal, pass "
+                    f'--column "HEADER={header}"; otherwise fit again with --signals.',
+                    "column",
+                    f"Which column of {self.dataset.label} holds {header}?",
+                    [f"{origin}={header}" for origin in self.dataset.origins.values()],
+                )
+
+    @cached_property
+    def _conversions(self) -> dict[str, tuple[str, float]]:
+        """For each concentration that the model reads in another unit: the model's header, and the factor."""
+        wanted = {Header.parse(name) for entry in self.entries for name in entry.model.inputs}
+        return {
+            str(have): (str(want), conversion_factor(have.quantity, have.unit, want.unit))
+            for have in map(Header.parse, self.dataset.columns)
+            for want in wanted
+            if have.name == want.name and have.unit != want.unit and have.is_concentration and want.is_concentration
+        }
+
+    def _prepared(self, part: pl.DataFrame) -> pl.DataFrame:
+        if self._conversions:
+            part = part.with_columns(
+                (pl.col(have) * factor).alias(want) for have, (want, factor) in self._conversions.items()
+            )
+        for entry in self.entries_for(part["device"][0], pooled=True):
+            if limits := entry.model.facts.get("raw_limits"):
+                part = blank_outside(part, limits)
+        return shifted(part, self.shift)
+
+    def signals(self) -> Iterator[Signals]:
+        """Each device's means in turn, rows before the start included."""
+        parts = map(self._prepared, filter(len, self.dataset.parts()))
+        first = next(parts)
+        period = fitted_to(self.calibration.contents.period, times_of(first), self.dataset.label)
+        for means in average_parts(chain([first], parts), period):
+            yield Signals.from_means(means, period)
+
+
+def from_stations(header: str) -> bool:
+    """Whether a model's input comes from ``--stations`` and not from the sensor."""
+    return Header.parse(header).channel.startswith("station")
+
+
+def deploy(
+    model: ModelSource,
+    sensor: Sources,
+    *,
+    start: str | date | None = None,
+    end: str | date | None = None,
+    log: Sources | None = None,
+    average: str | None = None,
+    settings: Sequence[str] | Mapping[str, Any] | None = None,
+    options: Mapping[str, Any],
+) -> Deployment:
+    """Open a model and read the sensor files for it. `options` are reading options, and ``shift``."""
+    from aqcal.models.published import NAMES
+
+    is_equation = isinstance(model, str) and model.lower() in NAMES and not Path(model).is_file()
+    if is_equation:
+        dataset = _read(sensor, options)
+        calibration = _published(str(model).lower(), dataset, average, settings, options.get("timezone"))
+        notes: list[str] = []
+    else:
+        if isinstance(model, str) and not Path(model).exists():
+            raise InputError(f"There is no model file {model}. Give a model.aqcal, or an equation: {', '.join(NAMES)}.")
+        calibration = model if isinstance(model, Calibration) else load(model)
+        _refuse_settings(calibration.contents.period, average, settings)
+        dataset, options, notes = _read_as_fitted(sensor, options, calibration.contents.reading)
+    zone = options.get("timezone") or "UTC"
+    return Deployment(
+        calibration,
+        dataset,
+        parse_bound(start, zone),
+        parse_bound(end, zone, is_end=True),
+        read_log(log, dataset.columns, options),
+        zone,
+        options.get("shift"),
+        [*dataset.paths, *calibration.inputs, *paths_of(log)],
+        [*notes, *dataset.notes],
+    )
+
+
+def _read(sensor: Sources, options: Mapping[str, Any], remembered: Sequence[str] = ()) -> Dataset:
+    reading: ReadOptions = sensor_options(options)
+    asked = {pair.rpartition("=")[0].strip() for pair in column_pairs(reading.get("column"))}
+    if kept := [pair for pair in remembered if pair.rpartition("=")[0].strip() not in asked]:
+        reading["column"] = [*kept, *column_pairs(reading.get("column"))]
+    dataset = read(sensor, **reading)
+    if unused := asked.intersection(dataset.unused_columns):
+        raise InputError(
+            f"No column '{min(unused)}' in {dataset.label}. Name one of: {', '.join(dataset.origins.values())}."
+        )
+    return dataset
+
+
+def _read_as_fitted(
+    sensor: Sources, options: Mapping[str, Any], fitted: Mapping[str, Any]
+) -> tuple[Dataset, Mapping[str, Any], list[str]]:
+    """Read with the options of the fit, where none is given. Those of layout hold only for files with its headers."""
+    options = {"timezone": fitted.get("timezone")} | {
+        name: value for name, value in options.items() if value is not None
+    }
+    layout = {name: fitted[name] for name in _LAYOUT if fitted.get(name) and name not in options}
+    dataset = _read(sensor, layout | options, fitted.get("column", ()))
+    if layout and not set(dataset.origins.values()) & set(fitted.get("headers", ())):
+        return _read(sensor, options, fitted.get("column", ())), options, []
+    spelled = " ".join(f"--{name}={layout[name]}" for name in ("stamps", "shift") if layout.get(name, "0") != "0")
+    return dataset, layout | options, [f"Read as at the fit, with {spelled}."] if spelled else []
+
+
+def _refuse_settings(period: Period, average: str | None, settings: Any) -> None:
+    if settings:
+        raise InputError("--set is for published equations. A fitted model has no settings; leave it out.")
+    if average and parse_duration(average) != period.length:
+        raise InputError(
+            f"The model was fitted on {period} means, and its intervals hold only for those. "
+            f"Leave out --average, or fit again with --average {average}."
+        )
+
+
+def _published(name: str, dataset: Dataset, average: str | None, settings: Any, zone: str | None) -> Calibration:
+    from aqcal.models.published import models_for
+
+    pairs = [pair.partition("=") for pair in listed(column_pairs(settings))]
+    if malformed := [key for key, sign, _ in pairs if not sign]:
+        raise InputError(f"Cannot read --set '{malformed[0]}'. Write KEY=VALUE.")
+    chosen = {key.strip(): value.strip() for key, _, value in pairs}
+    try:
+        models = models_for(name, dataset.columns, chosen)
+    except InputError as error:
+        error.args = (f"{dataset.label}: {error}",)
+        raise
+    period = choose_period(average, [next(iter(dataset.parts()))], zone)
+    facts = {"model": name, "settings": chosen}
+    contents = ModelFile([Entry(None, model) for model in models], period, summary=facts)
+    return Calibration(contents=contents, facts=facts)

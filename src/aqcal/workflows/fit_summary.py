@@ -1,0 +1,110 @@
+"""What a fit tells in ``summary.json``, and what its model file remembers."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aqcal import __version__
+from aqcal.arrays import Floats
+from aqcal.files import plain
+from aqcal.models.contract import Training
+from aqcal.models.entry import Entry
+from aqcal.quantities import Header, conversion_factor
+from aqcal.scoring.metrics import interval_coverage, mae, scores
+from aqcal.workflows.fitting import Fitted
+from aqcal.workflows.inputs import Colocation, Failure
+from aqcal.workflows.sides import sensor_options
+
+_VALIDATION = ("n", "mae", "rmse", "mbe", "r2", "slope", "intercept", "reference_mean", "reference_sd")
+
+
+def raw_reading(training: Training) -> Floats | None:
+    """The sensor's own concentration in the reference's unit, twins averaged; None if it gives only signals."""
+    target = training.target
+    readings = [
+        values * conversion_factor(target.name, header.unit, target.unit)
+        for name, values in training.signals.columns.items()
+        if (header := Header.parse(name)).quantity == target.name
+        and header.is_concentration
+        and len(header.channel) < 2
+    ]
+    if not readings:
+        return None
+    counts = np.isfinite(readings).sum(axis=0)
+    return np.nansum(readings, axis=0) / np.where(counts, counts, np.nan)
+
+
+def result_line(found: Fitted) -> dict[str, Any]:
+    """One device and pollutant. `validation` scores the out-of-block predictions."""
+    training, fit, model = found.training, found.fit, found.fit.model
+    truth, raw = np.where(fit.used, training.truth, np.nan), raw_reading(training)
+    measured = scores(fit.held_out.value, truth)
+    return {
+        "device": found.case.device,
+        "pollutant": model.target.name,
+        "unit": model.target.unit,
+        "model": model.name,
+        "rows": int(fit.used.sum()),
+        "mae": model.facts.get("mae"),
+        "mae_before": None if raw is None else mae(raw, truth),
+        "validation": {name: measured[name] for name in _VALIDATION}
+        | {"coverage": interval_coverage(fit.held_out.low, fit.held_out.high, truth)},
+        "start": found.entry.fitted[0][0],
+        "end": found.entry.fitted[-1][1],
+        "inputs": model.inputs,
+        "dropped": dict(Counter(found.case.dropped) + Counter(fit.dropped)),
+    } | {name: value for name, value in model.facts.items() if name != "mae"}
+
+
+def provenance(paths: Iterable[Path], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The version, the options, and each input's name and SHA-256. Folders are left out, since models are shared."""
+
+    def described(path: Path) -> dict[str, Any]:
+        with path.open("rb") as file:
+            return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
+
+    chosen = {
+        name: value for name, value in options.items() if isinstance(value, str | int | float | list | tuple | dict)
+    }
+    return {
+        "versions": {"aqcal": __version__, "numpy": np.__version__},
+        "options": {name: Path(value).name if name.endswith("format") else value for name, value in chosen.items()},
+        "inputs": [described(path) for path in dict.fromkeys(paths) if path.is_file()],
+    }
+
+
+def fit_summary(
+    colocation: Colocation,
+    fitted: Sequence[Fitted],
+    failures: Sequence[Failure],
+    entries: Sequence[Entry],
+    options: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The whole summary, as plain values."""
+    pooled = [entry.model for entry in entries if entry.device is None]
+    return plain(
+        {
+            "results": [result_line(found) for found in fitted],
+            "failed": [failure.facts() for failure in failures],
+            "pooled": [{"pollutant": model.target.name, "unit": model.target.unit, **model.facts} for model in pooled],
+            "average": str(colocation.period),
+            "timezone": colocation.zone,
+            "dropped": colocation.dropped,
+            "notes": colocation.notes,
+            "provenance": provenance(colocation.paths, options),
+        }
+    )
+
+
+def remembered_reading(colocation: Colocation) -> dict[str, Any]:
+    """How the sensor files were read, so that `apply` reads later ones the same way."""
+    reading: dict[str, Any] = dict(sensor_options(colocation.options))
+    reading.pop("site", None)
+    return reading | {
+        "shift": colocation.options.get("shift"),
+        "headers": list(colocation.sides.sensor.origins.values()),
+    }
