@@ -1,0 +1,75 @@
+"""Permutation importance and partial dependence, by raw signal."""
+
+import numpy as np
+import polars as pl
+
+from aqcal.analysis.explain.mixing import Mixer, drawn
+from aqcal.arrays import Floats, Mask
+from aqcal.scoring.metrics import ratio
+
+
+def permutation_importance(
+    mixer: Mixer, truth: Floats, among: Mask | None = None, *, repeats: int = 5, count: int = 1000, seed: int = 0
+) -> pl.DataFrame:
+    """How much worse the model fits when one signal is shuffled, on at most `count` of the rows `among`.
+
+    Use rows that the model was not fitted on. Signals that move together mask one another, and a value below
+    zero means that the model does better without the signal.
+
+    Returns
+    -------
+    polars.DataFrame
+        A row per ``signal``, the largest first: ``mse_rise`` in the squared unit, ``mse_rise_pct`` of the error
+        before, and ``r2_drop``. Each is a mean over the repeats, and has its deviation beside it as ``..._sd``.
+    """
+    rng = np.random.default_rng(seed)
+    usable = np.isfinite(mixer.value) & np.isfinite(truth) & (True if among is None else among)
+    rows = drawn(np.flatnonzero(usable), count, rng)
+    shuffles = np.array([rng.permutation(rows) for _ in range(repeats)])
+    before = (mixer.value[rows] - truth[rows]) ** 2
+    table = []
+    for player, name in enumerate(mixer.players):
+        sources = np.where(np.arange(len(mixer.players)) == player, shuffles[..., None], rows[:, None])
+        rise = _mean_of_known((mixer(sources) - truth[rows]) ** 2 - before)
+        scales = {"mse_rise": 1, "mse_rise_pct": ratio(100, before.mean()), "r2_drop": ratio(1, truth[rows].var())}
+        row: dict[str, str | float] = {"signal": name}
+        for column, scale in scales.items():
+            row |= {column: float(scale * rise.mean()), f"{column}_sd": float(scale * rise.std())}
+        table.append(row)
+    return pl.DataFrame(table).fill_nan(None).sort("mse_rise", descending=True, nulls_last=True, maintain_order=True)
+
+
+def partial_dependence(
+    mixer: Mixer, among: Mask | None = None, *, levels: int = 12, count: int = 100, seed: int = 0
+) -> pl.DataFrame:
+    """The mean prediction on at most `count` rows as one signal goes from its lowest readings to its highest.
+
+    At each of `levels` quantiles, the signal is read from the rows that are nearest that quantile, so its past is
+    one that really led there.
+
+    Returns
+    -------
+    polars.DataFrame
+        A row per ``signal`` and ``reading``, with the mean ``prediction``.
+    """
+    rng = np.random.default_rng(seed)
+    usable = np.flatnonzero(np.isfinite(mixer.value) & (True if among is None else among))
+    rows, readings = drawn(usable, count, rng), mixer.readings()
+    tables = [pl.DataFrame(schema={"signal": pl.String, "reading": pl.Float64, "prediction": pl.Float64})]
+    for player, name in enumerate(mixer.players):
+        known = rng.permutation(usable[np.isfinite(readings[usable, player])])  # so that ties are not in time order
+        if not len(known):
+            continue
+        ranked = known[np.argsort(readings[known, player], kind="stable")]
+        quantiles = np.linspace(0.025, 0.975, levels)[:, None] + rng.uniform(-0.025, 0.025, len(rows))
+        donors = ranked[np.minimum((quantiles * len(ranked)).astype(int), len(ranked) - 1)]
+        values = mixer(np.where(np.arange(len(mixer.players)) == player, donors[..., None], rows[:, None]))
+        reading = _mean_of_known(np.where(np.isfinite(values), readings[donors, player], np.nan))
+        tables.append(pl.DataFrame({"signal": name, "reading": reading, "prediction": _mean_of_known(values)}))
+    return pl.concat(tables).drop_nans()
+
+
+def _mean_of_known(values: Floats) -> Floats:
+    """The mean along the last axis, of the values that are not missing."""
+    known = np.isfinite(values)
+    return ratio(np.where(known, values, 0.0).sum(axis=-1), known.sum(axis=-1))

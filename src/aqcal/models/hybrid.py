@@ -1,0 +1,41 @@
+"""A forest within its training range, and a line above it, where a forest cannot go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aqcal.formula import Formula
+from aqcal.formula import build as f
+from aqcal.formula.graph import walk
+from aqcal.models.contract import Training
+from aqcal.models.linear import least_squares
+from aqcal.models.sample import sample
+from aqcal.models.sklearn_trees import forest, hybrid
+
+
+def zimmerman(features: Sequence[Formula], training: Training) -> Formula:
+    """The switch of `hybrid`, to a line that is fitted on every row.
+
+    References
+    ----------
+    Zimmerman et al. (2018), Atmos. Meas. Tech. 11, 291-313, who proposed it but gave no rule for the switch.
+    """
+    highest = float(sample(features, training).y.max())
+    return hybrid(forest(features, training, nodesize=5), least_squares(features, training), highest)[0]
+
+
+def malings(features: Sequence[Formula], training: Training) -> Formula:
+    """Where the forest passes 90% of the highest reference, a line that is fitted on the highest fifth of the rows.
+
+    References
+    ----------
+    Malings et al. (2019), Atmos. Meas. Tech. 12, 903.
+    """
+    y, trees = sample(features, training).y, forest(features, training, nodesize=5)
+    line = least_squares(features, training.only(training.truth >= np.quantile(y, 0.8)))
+    return f.where(trees > 0.9 * y.max(), line, trees)
+
+
+def line_answers(value: Formula) -> Formula:
+    """The test by which a hybrid, somewhere inside `value`, passes from its forest to its line."""
+    return next(part.args[0] for part in walk([value]) if part.op == "where" and part.args[2].op == "trees")

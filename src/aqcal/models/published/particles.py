@@ -1,0 +1,118 @@
+"""The published particle equations as models: the right output, the A/B rule and the valid range."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+from aqcal.errors import InputError
+from aqcal.formula import Formula
+from aqcal.formula import build as f
+from aqcal.models.contract import Model
+from aqcal.models.published import growth, plantower
+from aqcal.models.published.columns import POSSIBLE, Answer, guarded, raw_humidity, raw_temperature
+from aqcal.models.published.settings import Settings
+from aqcal.quantities import PARTICLES, Header
+
+_PM25 = Header("pm25", "ug/m3")
+_SMOKE_TESTED = 1500.0  # µg/m³: the thickest smoke in which the US EPA tested these sensors
+
+
+class Correction(NamedTuple):
+    """A Plantower equation, the output that it reads, and the reading above which it is flagged. [µg/m³]"""
+
+    function: Callable[..., Formula]
+    output: Literal["cf_1", "ATM"]
+    highest: float = math.inf
+    reads_humidity: bool = True
+
+
+CORRECTIONS = {
+    "barkjohn2021": Correction(plantower.barkjohn2021, "cf_1", 250),
+    "barkjohn2021-sensortoolkit": Correction(plantower.barkjohn2021_sensortoolkit, "cf_1", 250),
+    "barkjohn2022": Correction(plantower.barkjohn2022, "cf_1"),
+    "fire-smoke-map": Correction(plantower.fire_smoke_map, "ATM"),
+    "fire-smoke-map-2021": Correction(plantower.fire_smoke_map_2021, "cf_1"),
+    "airgradient": Correction(plantower.airgradient, "ATM"),
+    "lrapa": Correction(plantower.lrapa, "ATM", 65, reads_humidity=False),
+    "aqandu": Correction(plantower.aqandu, "ATM", reads_humidity=False),
+    "nilson2022": Correction(plantower.nilson2022, "ATM"),
+}
+
+
+def _corrected(name: str, headers: Sequence[str], settings: Settings) -> list[Model]:
+    correction = CORRECTIONS[name]
+    stem = "pm25" if correction.output == "cf_1" else "pm25_atm"
+    possible = POSSIBLE
+    if name == "airgradient":  # these units log ATM alone, under the plain name, and may read over 100% humidity
+        stem, possible = stem if _channels(stem, headers) else "pm25", {**POSSIBLE, "humidity": (0, 120)}
+    if not _channels(stem, headers):
+        raise _wrong_output(name, stem, headers)
+    reading = _reading(stem, headers, settings)
+    value = correction.function(reading.value, *([raw_humidity(headers, name)] if correction.reads_humidity else []))
+    beyond = (value > _SMOKE_TESTED) if math.isinf(correction.highest) else (reading.value > correction.highest)
+    return [guarded(name, _PM25, Answer(value, reading.withheld, {**reading.marked, "extrapolated": beyond}), possible)]
+
+
+def _dried(name: str, headers: Sequence[str], settings: Settings) -> list[Model]:
+    target = Header(settings.choice("pollutant", "the size fraction", PARTICLES, "pm25"), "ug/m3")
+    if not _channels(target.name, headers):
+        raise InputError(
+            f"{name} needs a column '{target}', or its channels A and B, and the files hold: {', '.join(headers)}. "
+            f'If one of them is that, name it with --column "HEADER={target}".'
+        )
+    reading, rh = _reading(target.name, headers, settings), raw_humidity(headers, name)
+    kappa = settings.number("kappa", "the aerosol's hygroscopicity", 0.4 if name == "crilley2018" else None, least=0)
+    if name == "crilley2018":
+        dry = growth.crilley2018(reading.value, rh, kappa=kappa)
+    else:
+        dry = growth.malings2020(reading.value, rh, raw_temperature(headers, name), kappa=kappa)
+    value = settings.number("slope", "a gain for the dry mass", 1) * dry + settings.number("intercept", "µg/m³", 0)
+    withheld = {**reading.withheld, "saturated_air": rh >= 100}
+    return [guarded(name, target, Answer(value, withheld, {**reading.marked, "extrapolated": rh > growth.DAMPEST}))]
+
+
+def _channels(stem: str, headers: Sequence[str]) -> dict[str, Formula]:
+    """Those of channel ``a``, channel ``b`` and the combined column (an empty name) that the table has."""
+    wanted = {channel: f"{stem}_{channel}".rstrip("_") + " (ug/m3)" for channel in ("a", "b", "")}
+    return {channel: f.signal(header) for channel, header in wanted.items() if header in headers}
+
+
+def _reading(stem: str, headers: Sequence[str], settings: Settings) -> Answer:
+    """The mean of channels A and B under the A/B rule; on rows with neither, the combined column."""
+    channels = _channels(stem, headers)
+    a, b, combined = (channels.get(channel, f.MISSING) for channel in ("a", "b", ""))
+    percent = settings.number("ab_percent", "how far channels A and B may differ, in % of their mean", 70, least=0)
+    allow_one = settings.switch("one_channel")
+    if len(channels) == 1 and "" not in channels and not allow_one:
+        raise InputError(
+            f"The files hold only channel {next(iter(channels)).upper()} of {stem}, so the A/B rule would reject every "
+            "row. Add the other channel's files, or pass --set one_channel=yes to go without that check."
+        )
+    if "" in channels and len(channels) < 3:
+        return Answer(combined, {}, {})
+    alone = {"one_channel": abs(f.missing(a) - f.missing(b))}
+    withheld = {"disagree": plantower.channels_disagree(a, b, percent=percent)}
+    value = f.first(f.mean(a, b), combined) if "" in channels else f.mean(a, b)
+    return Answer(value, withheld, alone) if allow_one else Answer(value, withheld | alone, {})
+
+
+def _wrong_output(name: str, stem: str, headers: Sequence[str]) -> InputError:
+    needed = CORRECTIONS[name].output
+    other, other_stem = ("ATM", "pm25_atm") if needed == "cf_1" else ("cf_1", "pm25")
+    suited = ", ".join(key for key, correction in CORRECTIONS.items() if correction.output == other)
+    found = (
+        f"hold only {other_stem}, the {other} output, which reads differently in thick air. For that, use: {suited}"
+        if _channels(other_stem, headers)
+        else f"hold: {', '.join(headers)}"
+    )
+    return InputError(
+        f"{name} needs the sensor's {needed} output (PurpleAir's pm2_5_{needed.lower()}), in a column "
+        f"'{stem} (ug/m3)' or its channels {stem}_a and {stem}_b. The files {found}. "
+        f'If a column does hold {needed}, name it with --column "HEADER={stem} (ug/m3)".'
+    )
+
+
+BUILDERS = {name: partial(_corrected, name) for name in CORRECTIONS} | {
+    name: partial(_dried, name) for name in ("crilley2018", "malings2020")
+}
