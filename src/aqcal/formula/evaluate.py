@@ -9,6 +9,7 @@ import numpy as np
 from aqcal.arrays import Floats
 from aqcal.formula.graph import Formula, walk
 from aqcal.formula.operations import BY_COLUMN, BY_ROW, LOOK_BACK
+from aqcal.formula.trees import TreeSum
 from aqcal.records.clock import local_times
 from aqcal.records.signals import Signals
 
@@ -18,9 +19,18 @@ class Program:
 
     def __init__(self, formulas: Sequence[Formula]) -> None:
         self.formulas = list(formulas)
+        self._ensembles: dict[bytes, TreeSum] = {}
         self._uses = dict(Counter(arg.key for parent in walk(formulas) for arg in parent.args))
         for formula in formulas:
             self._uses[formula.key] = self._uses.get(formula.key, 0) + 1
+
+    def __reduce__(self) -> tuple[type, tuple[list[Formula]]]:
+        return Program, (self.formulas,)
+
+    def _tree_sum(self, formula: Formula) -> TreeSum:
+        if formula.key not in self._ensembles:
+            self._ensembles[formula.key] = TreeSum(**formula.settings)
+        return self._ensembles[formula.key]
 
     def __call__(self, signals: Signals) -> list[Floats]:
         """One read-only array per formula."""
@@ -41,6 +51,8 @@ class Program:
                 return BY_ROW[formula.op](*map(run, formula.args), **formula.settings)
             if formula.op in BY_COLUMN:
                 return BY_COLUMN[formula.op](*map(column, formula.args), **formula.settings)
+            if formula.op == "trees":
+                return self._tree_sum(formula)(*map(column, formula.args))
             if formula.op != "where":
                 return _read(formula, signals)
             test, then, otherwise = formula.args

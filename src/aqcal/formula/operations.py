@@ -8,7 +8,6 @@ import polars as pl
 
 from aqcal.arrays import Floats
 from aqcal.formula.airpls import baseline
-from aqcal.formula.trees import sum_of_trees
 
 SMOOTHING_MEMORY = 14
 """Time constants after which a row's weight in `smoothed` is below one in a million."""
@@ -93,7 +92,6 @@ BY_COLUMN: dict[str, Callable[..., Floats]] = {
     "smoothed": _smoothed,
     "rolling": _rolling,
     "weighted_past": _weighted_past,
-    "trees": sum_of_trees,
     "airpls": baseline,
 }
 """Operations that take whole columns."""
