@@ -14,6 +14,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     try:
         return int(build_app()(arguments) or 0)
+    except KeyboardInterrupt:
+        return 130
     except CycloptsError as error:
         print(f"aqcal: {error}\nSee 'aqcal COMMAND --help'.", file=sys.stderr)
     except InputError as error:

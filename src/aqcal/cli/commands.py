@@ -1,6 +1,6 @@
 """Each workflow as a command: the same name, options and help, with words in place of frames."""
 
-import inspect
+import inspect as introspection  # the plain name is a command
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from typing import Annotated, Any, Literal, get_args, get_origin, is_typeddict
@@ -29,7 +29,7 @@ def __getattr__(name: str) -> Callable[..., int]:
 def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
     """A function for the parser that runs the workflow, prints its result and returns the exit status."""
     parameters = list(_parameters(workflow))
-    signature = inspect.Signature(parameters)
+    signature = introspection.Signature(parameters)
 
     def command(*args: Any, **kwargs: Any) -> int:
         given = signature.bind(*args, **kwargs).arguments
@@ -42,7 +42,7 @@ def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
 
     command.__signature__ = signature  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    command.__doc__ = (inspect.getdoc(workflow) or "").partition("\nParameters\n")[0]
+    command.__doc__ = (introspection.getdoc(workflow) or "").partition("\nParameters\n")[0]
     return command
 
 
@@ -51,9 +51,9 @@ def _helps(documented: Any) -> dict[str, str]:
     return {item.arg_name: " ".join((item.description or "").split()) for item in parsed.params}
 
 
-def _parameters(workflow: Callable[..., Any]) -> Iterator[inspect.Parameter]:
+def _parameters(workflow: Callable[..., Any]) -> Iterator[introspection.Parameter]:
     helps = _helps(workflow)
-    for found in inspect.signature(workflow, eval_str=True).parameters.values():
+    for found in introspection.signature(workflow, eval_str=True).parameters.values():
         name, text = found.name, helps.get(found.name, "")
         if found.kind is found.VAR_KEYWORD:
             yield from _grouped_options(get_args(found.annotation)[0])
@@ -61,14 +61,14 @@ def _parameters(workflow: Callable[..., Any]) -> Iterator[inspect.Parameter]:
             many = _word_type(found.annotation) == list[str]
             settings = Parameter(name=name.upper(), help=text, group=_ARGUMENTS, required=True)
             kind = found.VAR_POSITIONAL if many else found.POSITIONAL_ONLY
-            yield inspect.Parameter(name, kind, annotation=Annotated[str, settings])
+            yield introspection.Parameter(name, kind, annotation=Annotated[str, settings])
         elif name == "output" and workflow.__name__ not in _OPTIONAL_OUTPUT:
             yield _option(name, str, found.empty, text, _OPTIONS)
         else:
             yield _option(name, found.annotation, found.default, text, _OPTIONS)
 
 
-def _grouped_options(options: type) -> Iterator[inspect.Parameter]:
+def _grouped_options(options: type) -> Iterator[introspection.Parameter]:
     """The keys of a TypedDict, each under the heading of the class that declares it."""
     remaining = dict(options.__annotations__)
     neighbours = filter(is_typeddict, vars(import_module(options.__module__)).values())
@@ -81,7 +81,7 @@ def _grouped_options(options: type) -> Iterator[inspect.Parameter]:
         yield _option(name, annotation, None, "", _OPTIONS)
 
 
-def _option(name: str, annotation: Any, default: Any, text: str, group: Group) -> inspect.Parameter:
+def _option(name: str, annotation: Any, default: Any, text: str, group: Group) -> introspection.Parameter:
     word = _word_type(annotation)
     flag = "--" + name.removesuffix("_").replace("_", "-")
     settings = Parameter(
@@ -93,8 +93,8 @@ def _option(name: str, annotation: Any, default: Any, text: str, group: Group) -
         allow_leading_hyphen=name == "shift" or name.endswith("timezone"),
         json_list=False,
     )
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[word, settings]
+    return introspection.Parameter(
+        name, introspection.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[word, settings]
     )
 
 

@@ -30,6 +30,7 @@ def build_app() -> App:
         result_action="return_value",
         exit_on_error=False,
         print_error=False,
+        suppress_keyboard_interrupt=False,
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"aqcal.cli.commands:{name}", name=name, help=summary, sort_key=position)

@@ -18,6 +18,7 @@ MICROSECOND = timedelta(microseconds=1)
 HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
+_LONGEST = 36525 * DAY
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1}
 _SPELLINGS = {"m": "min", "minute": "min", "hr": "h", "hour": "h", "day": "d", "week": "w", "sec": "s", "second": "s"}
 
@@ -31,7 +32,10 @@ def parse_duration(text: str | timedelta, *, option: str = "--average") -> timed
         return timedelta(0)
     if not found or not found[2] or _SPELLINGS.get(found[2], found[2]) not in _SECONDS:
         raise InputError(f"Cannot read {option} '{text}'. Write a number and a unit, such as 15min, 1h or 1d.")
-    return timedelta(seconds=float(found[1]) * _SECONDS[_SPELLINGS.get(found[2], found[2])])
+    duration = timedelta(seconds=float(found[1]) * _SECONDS[_SPELLINGS.get(found[2], found[2])])
+    if abs(duration) > _LONGEST:
+        raise InputError(f"{option} '{text}' is more than a century.")
+    return duration
 
 
 def duration_text(duration: timedelta) -> str:

@@ -149,10 +149,10 @@ def _receipt(deployment: Deployment, counts: Counter[tuple[str, str]], output: P
         for name, unit in deployment.targets
     ]
     lines = [row | {"flags": ", ".join(f"{flag} {n}" for flag, n in row["flags"].items())} for row in results]  # type: ignore[attr-defined]
-    dropped = [f"Dropped while reading: {count} × {reason}." for reason, count in deployment.dataset.dropped.items()]
+    dropped = dict(Counter(deployment.dataset.dropped) + deployment.dropped)
     return Result(
-        facts={"results": results, "dropped": deployment.dataset.dropped},
+        facts={"results": results, "dropped": dropped},
         headline=pl.DataFrame(lines),
-        notes=[*deployment.notes, *dropped],
+        notes=[*deployment.notes, *(f"Dropped {count}: {reason}." for reason, count in dropped.items())],
         written=[output],
     )

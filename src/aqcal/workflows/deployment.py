@@ -1,8 +1,8 @@
 """Field data under a model: reading them as the model expects, and choosing each device's entries."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from itertools import chain
@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
+from aqcal.arrays import Floats
 from aqcal.errors import Doubt, InputError
 from aqcal.files import PathName
 from aqcal.models.entry import Entry
@@ -19,19 +20,36 @@ from aqcal.prepare.cleaning import blank_outside
 from aqcal.quantities import Header, conversion_factor
 from aqcal.readers import Dataset, read
 from aqcal.readers.options import ReadOptions, Sources
+from aqcal.records.agreement import Changes
+from aqcal.records.averaging import average as average_table
 from aqcal.records.averaging import average_parts, choose_period, fitted_to
 from aqcal.records.clock import Period, parse_bound, parse_duration, times_of
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
 from aqcal.storage.model_file import ModelFile
+from aqcal.workflows.alignment import require_same_clock
 from aqcal.workflows.calibration import Calibration, load
-from aqcal.workflows.sides import column_pairs, listed, paths_of, read_log, sensor_options, shifted
+from aqcal.workflows.sides import (
+    Sides,
+    beside,
+    column_pairs,
+    headers_named,
+    listed,
+    paths_of,
+    read_log,
+    reference_of,
+    require_columns_used,
+    require_unit,
+    sensor_options,
+    shifted,
+)
 
 ModelSource: TypeAlias = Calibration | PathName
 """A calibration, its file, or the name of a published equation."""
 
-_LAYOUT = ("stamps", "date_order", "device_from", "format", "shift")
+_CLOCK = ("timezone", "shift")
+_LAYOUT = ("stamps", "date_order", "device_from", "format")
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,8 @@ class Deployment:
     shift: str | None
     paths: Sequence[Path]
     notes: Sequence[str]
+    dropped: Counter[str]
+    sides: Sides | None
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -141,7 +161,12 @@ class Deployment:
             )
         for entry in self.entries_for(part["device"][0], pooled=True):
             if limits := entry.model.facts.get("raw_limits"):
-                part = blank_outside(part, limits)
+                kept = blank_outside(part, limits)
+                lost = kept.select(pl.sum_horizontal(pl.all().is_null())) > part.select(
+                    pl.sum_horizontal(pl.all().is_null())
+                )
+                self.dropped["reading outside the model's limits"] += int(lost.to_series().sum())
+                part = kept
         return shifted(part, self.shift)
 
     def signals(self) -> Iterator[Signals]:
@@ -151,6 +176,22 @@ class Deployment:
         period = fitted_to(self.calibration.contents.period, times_of(first), self.dataset.label)
         for means in average_parts(chain([first], parts), period):
             yield Signals.from_means(means, period)
+
+    def truth(self, signals: Signals, target: Header) -> Floats:
+        """The reference on a device's rows, in the target's unit; NaN where there is none. Checks the clocks."""
+        sides = self.sides
+        measured = next((header for header in sides.measured if header.name == target.name), None) if sides else None
+        if sides is None or measured is None:
+            return np.full(len(signals), np.nan)
+        require_unit(measured, sides)
+        rows = reference_of(signals.device, measured, sides.reference_table, sides.reference_label)
+        means = average_table(rows.select("time", "device", str(measured)), signals.period)
+        truth = signals.aligned(means, str(measured)) * conversion_factor(target.name, measured.unit, target.unit)
+        read_by_model = {name for entry in self.entries_for(signals.device, pooled=True) for name in entry.model.inputs}
+        columns = {name: values for name, values in signals.columns.items() if name in read_by_model}
+        if self.shift is None and columns:
+            require_same_clock([Changes.between(replace(signals, columns=columns), truth)], sides, self.zone)
+        return truth
 
 
 def from_stations(header: str) -> bool:
@@ -162,6 +203,7 @@ def deploy(
     model: ModelSource,
     sensor: Sources,
     *,
+    reference: Sources | None = None,
     start: str | date | None = None,
     end: str | date | None = None,
     log: Sources | None = None,
@@ -169,20 +211,23 @@ def deploy(
     settings: Sequence[str] | Mapping[str, Any] | None = None,
     options: Mapping[str, Any],
 ) -> Deployment:
-    """Open a model and read the sensor files for it. `options` are reading options, and ``shift``."""
+    """Open a model and read the sensor files for it. `options` are those of `PairOptions`."""
     from aqcal.models.published import NAMES
 
     is_equation = isinstance(model, str) and model.lower() in NAMES and not Path(model).is_file()
     if is_equation:
         dataset = _read(sensor, options)
         calibration = _published(str(model).lower(), dataset, average, settings, options.get("timezone"))
-        notes: list[str] = []
+        notes = list(calibration.notes)
     else:
         if isinstance(model, str) and not Path(model).exists():
             raise InputError(f"There is no model file {model}. Give a model.aqcal, or an equation: {', '.join(NAMES)}.")
         calibration = model if isinstance(model, Calibration) else load(model)
         _refuse_settings(calibration.contents.period, average, settings)
         dataset, options, notes = _read_as_fitted(sensor, options, calibration.contents.reading)
+    sides = beside(dataset, reference, options) if reference is not None or options.get("reference_column") else None
+    datasets = sides.datasets if sides else [dataset]
+    require_columns_used(datasets, options.get("column"))
     zone = options.get("timezone") or "UTC"
     return Deployment(
         calibration,
@@ -192,37 +237,34 @@ def deploy(
         read_log(log, dataset.columns, options),
         zone,
         options.get("shift"),
-        [*dataset.paths, *calibration.inputs, *paths_of(log)],
+        [*(path for found in datasets for path in found.paths), *calibration.inputs, *paths_of(log)],
         [*notes, *dataset.notes],
+        Counter(),
+        sides,
     )
 
 
 def _read(sensor: Sources, options: Mapping[str, Any], remembered: Sequence[str] = ()) -> Dataset:
     reading: ReadOptions = sensor_options(options)
-    asked = {pair.rpartition("=")[0].strip() for pair in column_pairs(reading.get("column"))}
-    if kept := [pair for pair in remembered if pair.rpartition("=")[0].strip() not in asked]:
-        reading["column"] = [*kept, *column_pairs(reading.get("column"))]
-    dataset = read(sensor, **reading)
-    if unused := asked.intersection(dataset.unused_columns):
-        raise InputError(
-            f"No column '{min(unused)}' in {dataset.label}. Name one of: {', '.join(dataset.origins.values())}."
-        )
-    return dataset
+    asked = column_pairs(reading.get("column"))
+    if kept := [pair for pair in remembered if headers_named([pair]).isdisjoint(headers_named(asked))]:
+        reading["column"] = [*kept, *asked]
+    return read(sensor, **reading)
 
 
 def _read_as_fitted(
-    sensor: Sources, options: Mapping[str, Any], fitted: Mapping[str, Any]
+    sensor: Sources, given: Mapping[str, Any], fitted: Mapping[str, Any]
 ) -> tuple[Dataset, Mapping[str, Any], list[str]]:
     """Read with the options of the fit, where none is given. Those of layout hold only for files with its headers."""
-    options = {"timezone": fitted.get("timezone")} | {
-        name: value for name, value in options.items() if value is not None
-    }
-    layout = {name: fitted[name] for name in _LAYOUT if fitted.get(name) and name not in options}
-    dataset = _read(sensor, layout | options, fitted.get("column", ()))
-    if layout and not set(dataset.origins.values()) & set(fitted.get("headers", ())):
-        return _read(sensor, options, fitted.get("column", ())), options, []
-    spelled = " ".join(f"--{name}={layout[name]}" for name in ("stamps", "shift") if layout.get(name, "0") != "0")
-    return dataset, layout | options, [f"Read as at the fit, with {spelled}."] if spelled else []
+    given = {name: value for name, value in given.items() if value is not None}
+    clock, layout = (
+        {name: fitted[name] for name in names if fitted.get(name) and name not in given} for names in (_CLOCK, _LAYOUT)
+    )
+    dataset = _read(sensor, clock | layout | given, fitted.get("column", ()))
+    if layout and not set(fitted.get("headers", ())) <= set(dataset.origins.values()):
+        dataset, layout = _read(sensor, clock | given, fitted.get("column", ())), {}
+    moving = [f"--{name}={value}" for name, value in (clock | layout).items() if name in ("stamps", "shift")]
+    return dataset, clock | layout | given, [f"Read as at the fit, with {' '.join(moving)}."] if moving else []
 
 
 def _refuse_settings(period: Period, average: str | None, settings: Any) -> None:
@@ -247,7 +289,14 @@ def _published(name: str, dataset: Dataset, average: str | None, settings: Any, 
     except InputError as error:
         error.args = (f"{dataset.label}: {error}",)
         raise
+    if len(dataset.devices) > 1 and any(model.facts.get("one_device") for model in models):
+        raise InputError(
+            f"{name} takes the constants of one cell, but {dataset.label} holds several devices. Use --site."
+        )
+    used = {key: value for model in models for key, value in model.facts.get("settings", {}).items()}
+    note = f"{name} read {', '.join(dict.fromkeys(header for model in models for header in model.inputs))}"
+    note += f", with {', '.join(f'{key}={value}' for key, value in used.items())}." if used else "."
     period = choose_period(average, [next(iter(dataset.parts()))], zone)
-    facts = {"model": name, "settings": chosen}
+    facts = {"model": name, "settings": used}
     contents = ModelFile([Entry(None, model) for model in models], period, summary=facts)
-    return Calibration(contents=contents, facts=facts)
+    return Calibration(contents=contents, facts=facts, notes=[note])

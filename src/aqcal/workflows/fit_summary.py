@@ -104,7 +104,6 @@ def remembered_reading(colocation: Colocation) -> dict[str, Any]:
     """How the sensor files were read, so that `apply` reads later ones the same way."""
     reading: dict[str, Any] = dict(sensor_options(colocation.options))
     reading.pop("site", None)
-    return reading | {
-        "shift": colocation.options.get("shift"),
-        "headers": list(colocation.sides.sensor.origins.values()),
-    }
+    origins = colocation.sides.sensor.origins
+    used = {origins.get(name, name) for training in colocation.trainings for name in training.signals.columns}
+    return reading | {"shift": colocation.options.get("shift"), "headers": sorted(used)}

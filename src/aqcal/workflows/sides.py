@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,8 +27,6 @@ class Sides:
     ----------
     sensor : Dataset
         The sensor files as read, for their provenance and their counts.
-    sensor_table : polars.DataFrame
-        Their rows, shifted if asked, without the columns that hold the reference.
     reference_table : polars.DataFrame
         One column per pollutant, plainly named, and any weather columns.
     reference : Dataset or None
@@ -35,9 +34,15 @@ class Sides:
     """
 
     sensor: Dataset
-    sensor_table: pl.DataFrame
     reference: Dataset | None
     reference_table: pl.DataFrame
+    shift: str | None = None
+    reference_columns: Sequence[str] = ()
+
+    @cached_property
+    def sensor_table(self) -> pl.DataFrame:
+        """The sensors' rows, shifted if asked, without the columns that hold the reference."""
+        return shifted(self.sensor.table.drop(self.reference_columns), self.shift)
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -61,6 +66,11 @@ def column_pairs(columns: Columns) -> list[str]:
     if isinstance(columns, Mapping):
         return [f"{header}={meaning}" for header, meaning in columns.items()]
     return listed(columns)
+
+
+def headers_named(columns: Columns) -> set[str]:
+    """The headers that ``--column`` speaks of."""
+    return {pair.rpartition("=")[0].strip() for pair in column_pairs(columns)}
 
 
 def listed(names: str | Iterable[str] | None) -> list[str]:
@@ -102,9 +112,9 @@ def side_table_options(options: Mapping[str, Any]) -> ReadOptions:
     return cast(ReadOptions, {name: options[name] for name in ("timezone", "date_order") if options.get(name)})
 
 
-def require_columns_used(datasets: Sequence[Dataset]) -> None:
+def require_columns_used(datasets: Sequence[Dataset], columns: Columns) -> None:
     """Refuse a ``--column`` that no file has."""
-    if unused := set.intersection(*(set(dataset.unused_columns) for dataset in datasets)):
+    if unused := headers_named(columns).intersection(*(dataset.unused_columns for dataset in datasets)):
         headers = dict.fromkeys(origin for dataset in datasets for origin in dataset.origins.values())
         raise InputError(
             f"No column '{min(unused)}' in {' or '.join(dataset.label for dataset in datasets)}. "
@@ -127,21 +137,27 @@ def read_log(log: Sources | None, headers: Sequence[str], options: Mapping[str, 
 
 def read_sides(sensor: Sources, reference: Sources | None, options: PairOptions) -> Sides:
     """Read the sensors, and the reference from its own files or from columns of theirs."""
+    if reference is None and not options.get("reference_column"):
+        raise InputError("Give the reference's files with --reference, or its column with --reference-column.")
+    sides = beside(read(sensor, **sensor_options(options)), reference, options)
+    require_columns_used(sides.datasets, options.get("column"))
+    return sides
+
+
+def beside(sensors: Dataset, reference: Sources | None, options: Mapping[str, Any]) -> Sides:
+    """Put the reference beside sensor files that are already read."""
     wanted = column_pairs(options.get("reference_column"))
-    if (reference is None) == (not wanted):
-        raise InputError("Give the reference once: its files with --reference, or its column with --reference-column.")
-    sensors = read(sensor, **sensor_options(options))
-    monitors = None if reference is None else read(reference, role="reference", **reference_options(options))
-    require_columns_used([sensors] if monitors is None else [sensors, monitors])
-    if monitors is not None:
-        table = monitors.table.rename(_plain_names(monitors.columns))
-        return Sides(sensors, shifted(sensors.table, options.get("shift")), monitors, table)
-    found = {_reference_column(sensors, pair): None for pair in wanted}
-    names = {name: str(Header(Header.parse(name).quantity, Header.parse(name).unit)) for name in found}
-    if len(set(names.values())) < len(names):
+    if reference is not None:
+        if wanted:
+            raise InputError("Give the reference once: with --reference or with --reference-column, not both.")
+        monitors = read(reference, role="reference", **reference_options(options))
+        return Sides(sensors, monitors, monitors.table.rename(_plain_names(monitors.columns)), options.get("shift"))
+    found = [Header.parse(_reference_column(sensors, pair)) for pair in wanted]
+    names = {str(header): str(Header(header.quantity, header.unit)) for header in found}
+    if len({header.quantity for header in found}) < len(names):
         raise InputError("--reference-column names two columns for one pollutant. Keep one of them.")
     table = sensors.table.select("time", "device", *names).rename(names)
-    return Sides(sensors, shifted(sensors.table.drop(*names), options.get("shift")), None, table)
+    return Sides(sensors, None, table, options.get("shift"), list(names))
 
 
 def _plain_names(columns: Sequence[str]) -> dict[str, str]:

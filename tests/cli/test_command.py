@@ -1,0 +1,120 @@
+import json
+import subprocess
+import sys
+
+import polars as pl
+import pytest
+from pair import PM, later, pair
+
+from aqcal import files
+from aqcal.cli import main
+from aqcal.cli.parser import COMMANDS
+
+FIT = ["fit", "sensor.csv", "--reference", "reference.csv", "--model", "linear", "--no-report", "-o", "out"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sensor, reference = pair(device="=1+1")
+    sensor.write_csv("sensor.csv")
+    reference.write_csv("reference.csv")
+    return tmp_path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_fit_then_apply(folder, capsys):
+    assert main(FIT) == 0
+    assert sorted(path.name for path in (folder / "out").iterdir()) == ["model.aqcal", "summary.json"]
+    assert json.loads((folder / "out/summary.json").read_text())["results"][0]["device"] == "=1+1"
+    for name in ("values.csv", "values.parquet"):
+        assert main(["apply", "out/model.aqcal", "sensor.csv", "-o", name]) == 0
+    assert (folder / "values.csv").read_text().splitlines()[1].startswith("2025-01-06T00:00:00Z,'=1+1,")
+    assert pl.read_parquet("values.parquet")[PM].equals(pl.read_csv("values.csv")[PM])
+    assert "fitted 480" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capsys):
+    assert main([command, "--help"]) == 0
+    assert f"aqcal {command}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "more", "cause"),
+    [
+        ("sensor.csv", lambda table: table.clear(), [], "sensor.csv"),
+        ("reference.csv", lambda table: later(table, 9000), [], "do not overlap"),
+        ("reference.csv", lambda table: table[:6], [], "reference.csv"),
+        ("reference.csv", lambda table: table.with_columns(pl.lit(7.0).alias(PM)), [], "reference.csv"),
+        ("reference.csv", lambda table: table.rename({PM: "no2 (ppb)"}), [], "no NO2 column in sensor.csv"),
+        ("reference.csv", lambda table: table, ["--pollutant", "o3"], "no O3 column in reference.csv"),
+        ("reference.csv", lambda table: table, ["--average", "soon"], "--average"),
+        ("reference.csv", lambda table: table, ["--column", "absent=pm25"], "No column 'absent'"),
+        ("reference.csv", lambda table: table, ["--frobnicate"], "--frobnicate"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(folder, capsys, name, spoil, more, cause):
+    spoil(pl.read_csv(name, try_parse_dates=True)).write_csv(name)
+    before = contents(folder)
+    assert main([*FIT, *more]) == 2
+    assert cause in capsys.readouterr().err
+    assert contents(folder) == before
+    assert not (folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("sensor", "output", "cause"),
+    [
+        ("sensor.csv", "sensor.csv", "overwrite an input"),
+        ("sensor.csv", "sensor.csv/values.csv", "Cannot write"),
+        ("sensor.csv", "values.docx", ".csv or .parquet"),
+        ("reference.csv", "values.csv", "needs the signal"),
+    ],
+)
+def test_a_refused_apply_loses_nothing(folder, capsys, sensor, output, cause):
+    main(FIT)
+    before = contents(folder)
+    assert main(["apply", "out/model.aqcal", sensor, "-o", output]) == 2
+    assert cause in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(("failure", "status"), [(KeyboardInterrupt(), 130), (OSError(28, "No space left"), 2)])
+def test_ctrl_c_or_a_full_disk_leaves_earlier_outputs_whole(folder, monkeypatch, failure, status):
+    apply = ["apply", "out/model.aqcal", "sensor.csv", "-o", "values.csv"]
+    main(FIT), main(apply)
+    before = contents(folder)
+
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr(files, "_inert", fail)
+    monkeypatch.setattr("aqcal.workflows.calibration.write_model", fail)
+    assert [main([*FIT, "--start", "2025-01-10"]), main(apply)] == [status, status]
+    assert contents(folder) == before
+
+
+def test_a_negative_offset_or_shift_is_a_value():
+    assert main([*FIT, "--timezone", "-05:00", "--shift", "-1h"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unwanted"),
+    [
+        (["--help"], {"numpy", "polars"}),
+        (
+            ["apply", "out/model.aqcal", "sensor.csv", "-o", "v.csv"],
+            {"lightgbm", "sklearn", "scipy", "pandas", "jinja2"},
+        ),
+        (["fit", "sensor.csv", "--reference", "reference.csv", "-o", "new"], {"sklearn", "pandas"}),
+    ],
+)
+def test_heavy_libraries_load_only_where_needed(arguments, unwanted):
+    main(FIT)
+    script = f"import sys, aqcal.cli; assert aqcal.cli.main({arguments}) == 0; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert not unwanted.intersection(loaded)
