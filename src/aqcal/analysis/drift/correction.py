@@ -1,0 +1,215 @@
+"""Correcting a sensor's drift from checks, with a Gaussian process.
+
+The error of the calibrated value is taken to be a sum of terms, such as an offset and a gain, whose coefficients
+wander slowly. A check observes the mean of that error over its interval, with noise. The correction is the
+posterior mean, averaged over how strongly this sensor drifts, so one that agrees with its checks is hardly moved.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from aqcal.analysis.drift.checks import Checks, Overlap
+from aqcal.analysis.drift.series import ONE_DAY
+from aqcal.arrays import Floats, Ints, Mask
+from aqcal.models.contract import Model, Prediction
+from aqcal.prepare.roles import roles_of
+from aqcal.records.signals import Signals
+
+FLAG = "checked"
+LEAST_COVERAGE = 0.3
+"""The share of a check's interval for which the sensor must have values."""
+
+DRIFT = {
+    "offset": ((0.5, 30), (0.3, 300)),
+    "gain": ((0.1, 30), (0.1, 300)),
+    "temperature": ((0.2, 300),),
+    "humidity": ((0.3, 300),),
+}
+"""Each term's typical sizes, with the days over which each lasts. The gain's is a share of the value; the others'
+are shares of the model's own standard error, per standard deviation of the weather."""
+_STRENGTHS = np.exp(np.linspace(-2, 2, 9))  # multiples of those sizes that a sensor may have
+_STRENGTH_SPREAD = 0.6  # of their logarithm
+_LASTING = 0.75  # the share of an interval's width that is quick error, which no check removes
+_ERROR_DAYS, _AIR_DAYS = 0.5, 3.0  # how long a quick error lasts, and a spell of clean or dirty air
+_OUTLIER = 3.0  # standard errors from what the other checks foretell
+_PIECE, _MARGIN = 720, 360  # days corrected at a time, and days on either side whose checks count
+_SHORT_GROUPS = 100  # short checks are pooled into about this many stretches of time a piece
+_Z90 = 1.645
+
+
+class _Observations(NamedTuple):
+    """Errors over intervals, their variances, and how each depends on each term's coefficient on each day."""
+
+    error: Floats
+    variance: Floats
+    terms: Mapping[str, Floats]
+
+
+def corrected(signals: Signals, model: Model, prediction: Prediction, checks: Checks) -> Prediction:
+    """The prediction with its drift removed, and the flag ``checked`` on every row that the checks bear on.
+
+    Rows that the model was fitted on stay as they are, unless a check covers them.
+    """
+    value, low, high, flags = prediction
+    overlap = Overlap.of(checks, signals.time, value, signals.period)
+    checks = checks.take(overlap.coverage >= LEAST_COVERAGE)
+    if not len(checks.mean):
+        return prediction
+    sigma = standard_error(model, prediction)
+    terms = _terms(signals, model, value, sigma)
+    shift, variance, gain = np.full((3, len(value)), np.nan)
+    days = (signals.time - np.datetime64(0, "us") + np.timedelta64(signals.period.length) / 2) / ONE_DAY
+    for rows, near in _pieces(days, np.isfinite(value), checks):
+        overlap = Overlap.of(near, signals.time, value, signals.period)
+        knots = np.unique(np.floor(days[np.append(rows, overlap.row)])[:, None] + [0, 1])
+        observed = _observe(near, overlap, value, sigma, terms, _Between.of(knots, days))
+        own = {name: term[rows] for name, term in terms.items()}
+        shift[rows], variance[rows], gain[rows] = _posterior(observed, knots, own, _Between.of(knots, days[rows]))
+    kept = flags.get("fitted", np.zeros(len(value), dtype=bool)).copy()
+    kept[overlap.row] = False
+    changed = np.isfinite(shift) & ~kept
+    moved = np.maximum(value + shift, np.minimum(value, 0.3 * value))  # a correction never makes a value negative
+    quick, slow = _LASTING * np.clip(1 + gain, 0.5, 2), _Z90 * np.sqrt(variance)
+    below, above = (np.hypot(quick * reach, slow) for reach in (value - low, high - value))
+    new = moved, np.maximum(moved - below, np.minimum(low, 0)), moved + above
+    value, low, high = (np.where(changed, *pair) for pair in zip(new, prediction[:3], strict=True))
+    return Prediction(value, low, high, {**flags, FLAG: changed})
+
+
+def standard_error(model: Model, prediction: Prediction) -> Floats:
+    """Each value's standard error, from its interval. With no interval, a quarter of the mean value."""
+    sigma = (prediction.high - prediction.low) / (2 * _Z90)
+    usual = 1.25 * (model.facts.get("mae") or 0) or 0.25 * float(np.nanmean(np.abs(prediction.value))) or 1.0
+    return np.where(sigma > 0, sigma, usual)
+
+
+def sampling_variance(checks: Checks, overlap: Overlap, values: Floats, sigma: Floats) -> Floats:
+    """How far a sound sensor's mean may be from each check: by the check's noise, quick errors and missing time."""
+    seen = checks.days * overlap.coverage
+    unseen, air = checks.days - seen, np.nanvar(values)
+    gaps = (unseen / checks.days) ** 2 * air * (1 / (1 + unseen / _AIR_DAYS) + 1 / (1 + seen / _AIR_DAYS))
+    return checks.error**2 + overlap.means(sigma) ** 2 / (1 + seen / _ERROR_DAYS) + gaps
+
+
+def _terms(signals: Signals, model: Model, value: Floats, sigma: Floats) -> dict[str, Floats]:
+    terms = {"offset": sigma, "gain": np.maximum(value, 0)}
+    roles = roles_of(signals.columns, model.target.name)
+    for name, header in (("temperature", roles.temperature), ("humidity", roles.humidity)):
+        weather = signals.columns[header] if header else np.empty(0)
+        known = weather[np.isfinite(weather)]
+        if len(known) and known.std() > 0:
+            terms[name] = sigma * np.nan_to_num(np.clip((weather - known.mean()) / known.std(), -3, 3))
+    return terms
+
+
+def _pieces(days: Floats, present: Mask, checks: Checks) -> Iterator[tuple[Ints, Checks]]:
+    """The rows of each piece of a long record, with the checks near it, so that work grows only with the length."""
+    starts, ends = ((times - np.datetime64(0, "us")) / ONE_DAY for times in (checks.start, checks.end))
+    rows = np.flatnonzero(present)
+    numbers = (days[rows] - starts.min() + _MARGIN) // _PIECE
+    for piece in np.split(rows, np.flatnonzero(np.diff(numbers)) + 1):
+        near = (ends > days[piece[0]] - _MARGIN) & (starts < days[piece[-1]] + _MARGIN)
+        if near.any():
+            yield piece, checks.take(near)
+
+
+class _Between(NamedTuple):
+    """Where rows lie among the daily knots, between which coefficients run straight."""
+
+    before: Ints
+    fraction: Floats
+    knots: int
+
+    @classmethod
+    def of(cls, knots: Floats, days: Floats) -> "_Between":
+        return cls(np.searchsorted(knots, np.floor(days)), days % 1, len(knots))
+
+    def read(self, at_knots: Floats) -> Floats:
+        return at_knots[self.before] * (1 - self.fraction) + at_knots[self.before + 1] * self.fraction
+
+
+def _observe(
+    checks: Checks, overlap: Overlap, value: Floats, sigma: Floats, terms: Mapping[str, Floats], place: _Between
+) -> _Observations:
+    own = overlap.means(value)
+    groups = _groups(checks, own)
+    covered = checks.days * overlap.coverage
+    total = np.bincount(groups, covered)
+    weight = covered / total[groups]
+    # Errors within a day hang together, so a group of short checks counts by its length, not by its number.
+    variance = sampling_variance(checks, overlap, value, sigma) * (_ERROR_DAYS + covered)
+    variance = np.bincount(groups, weight * variance) / (_ERROR_DAYS + total)
+    cell = groups[overlap.check] * place.knots + place.before[overlap.row]
+    later, size = place.fraction[overlap.row], len(total) * place.knots
+
+    def on_knots(term: Floats) -> Floats:
+        part = weight[overlap.check] * overlap.share * term[overlap.row]
+        sums = np.bincount(cell, part * (1 - later), size) + np.bincount(cell + 1, part * later, size)
+        return sums.reshape(-1, place.knots)
+
+    error = np.bincount(groups, weight * (checks.mean - own))
+    return _Observations(error, variance, {name: on_knots(term) for name, term in terms.items()})
+
+
+def _groups(checks: Checks, own: Floats) -> Ints:
+    """Number the checks. Short ones share a number by day, or run of days, and by the third of their levels."""
+    day = checks.start.astype("datetime64[D]").astype(np.int64)
+    run = max(1, len(np.unique(day)) // _SHORT_GROUPS)
+    short = checks.days < run
+    keys = np.arange(len(own))
+    if short.any():
+        third = np.digitize(own[short], np.quantile(own[short], [1 / 3, 2 / 3]))
+        keys[short] = -1 - (day[short] - day.min()) // run * 3 - third
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def _posterior(
+    observed: _Observations, knots: Floats, terms: Mapping[str, Floats], place: _Between
+) -> tuple[Floats, Floats, Floats]:
+    """On each row: the correction, its variance, and the change of gain that is part of it."""
+    apart = np.abs(knots[:, None] - knots)
+    reach = {
+        name: sum(size**2 * np.exp(-apart / days) for size, days in DRIFT[name]) @ on_knots.T
+        for name, on_knots in observed.terms.items()
+    }
+    covariance = np.sum([observed.terms[name] @ reach[name] for name in reach], axis=0)
+    strength, inverse = _strength(covariance, observed.error, observed.variance)
+    surprise = np.abs(inverse @ observed.error) / np.sqrt(np.diag(inverse))
+    if surprise.max() > _OUTLIER:
+        strength, inverse = _strength(covariance, observed.error, _doubted(covariance, observed))
+    pull = strength * inverse @ observed.error
+    coefficients = {name: place.read(reach[name] @ pull) for name in reach}
+    shift = np.sum([terms[name] * coefficients[name] for name in reach], axis=0)
+    variance = np.sum([terms[name] ** 2 * sum(size**2 for size, _ in DRIFT[name]) for name in reach], axis=0)
+    for first in reach:
+        weighted = strength * reach[first] @ inverse
+        for second in reach:
+            variance -= terms[first] * terms[second] * place.read((weighted * reach[second]).sum(axis=1))
+    return shift, strength * np.maximum(variance, 0), coefficients["gain"]
+
+
+def _strength(covariance: Floats, error: Floats, variance: Floats) -> tuple[float, Floats]:
+    """How strongly the sensor drifts, as a multiple of `covariance`, and the inverse covariance of the errors then."""
+    scale = np.sqrt(variance)
+    sizes, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
+    spread = 1 + _STRENGTHS[:, None] ** 2 * np.maximum(sizes, 0)
+    misfit = ((directions.T @ (error / scale)) ** 2 / spread + np.log(spread)).sum(axis=1)
+    misfit += (np.log(_STRENGTHS) / _STRENGTH_SPREAD) ** 2
+    strength = float(np.exp(2 * np.average(np.log(_STRENGTHS), weights=np.exp((misfit.min() - misfit) / 2))))
+    directions = directions / scale[:, None]
+    return strength, directions / (1 + strength * np.maximum(sizes, 0)) @ directions.T
+
+
+def _doubted(covariance: Floats, observed: _Observations) -> Floats:
+    """The variances, with those of lone wild checks raised until they no longer count. At most one in five is."""
+    variance = observed.variance.copy()
+    for _ in range(min(len(variance) // 5, 10)):
+        _, inverse = _strength(covariance, observed.error, variance)
+        left_out = inverse @ observed.error / np.diag(inverse)  # each error less what the others foretell
+        surprise = np.abs(left_out) * np.sqrt(np.diag(inverse))
+        if surprise.max() <= _OUTLIER:
+            break
+        variance[surprise.argmax()] += left_out[surprise.argmax()] ** 2
+    return variance

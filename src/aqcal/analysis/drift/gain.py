@@ -1,0 +1,103 @@
+"""How high a sensor reads against something else, day by day."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from aqcal.analysis.drift.series import Pair
+from aqcal.arrays import Floats, Ints, Mask, Times
+from aqcal.formula.operations import BY_COLUMN
+from aqcal.records.clock import DAY
+
+LEVEL_MEMORY = timedelta(days=5)
+LEVEL_REMOVED = 0.45
+"""The share of the slow level that is taken off both sides, since it wanders even between reference stations."""
+EPISODE = 3.5
+"""A day is an episode if the other side reads this many times its median over the `USUAL_DAYS` up to it."""
+USUAL_DAYS = 60
+FIRST_DAYS = 7
+"""Days from which the two sides' scales are matched."""
+_ROUNDS = 4  # of reweighting
+
+
+class DailyGain(NamedTuple):
+    """The evidence of each day that can be judged.
+
+    Attributes
+    ----------
+    log_gain : array
+        The natural logarithm of the sensor's response over the other side's.
+    variance : array
+        Of `log_gain`, from the day's own scatter: large on a calm day, or when a local source is at work.
+    scatter : array
+        The day's scatter, as a multiple of the other side's usual level.
+    episodes : array of datetime64
+        The days that were set aside as regional episodes.
+    """
+
+    day: Times
+    log_gain: Floats
+    variance: Floats
+    scatter: Floats
+    episodes: Times
+
+
+def daily_gain(pair: Pair, step: timedelta) -> DailyGain:
+    """Estimate each day's gain from means that are `step` long.
+
+    Only what both sides see counts: each row is weighted by the smaller of their two departures from the slow
+    level, so that a plume or a spike on one side has no leverage, and large differences are down-weighted (Huber).
+    A day needs half of its rows. Episodes are left out, because smoke and dust change a healthy sensor's response.
+    """
+    day, index, counts = np.unique(pair.time.astype("datetime64[D]"), return_inverse=True, return_counts=True)
+    day = day.astype("datetime64[us]")
+    usual, episode = _episodes(np.bincount(index, pair.other, len(day)) / counts)
+    kept = ~episode & (counts >= 0.5 * (DAY / step))
+    rows, index, counts = kept[index], (np.cumsum(kept) - 1)[index[kept[index]]], counts[kept]
+    if not kept.any():
+        return DailyGain(day[kept], *np.empty((3, 0)), day[episode])
+    sensor, other = (_departures(values[rows], LEVEL_MEMORY / step) for values in (pair.sensor, pair.other))
+    with np.errstate(all="ignore"):
+        first = index < FIRST_DAYS
+        scale = np.abs(sensor[first]).sum() / np.abs(other[first]).sum()
+        scale = scale if 0 < scale < np.inf else 1.0
+        log_gain, variance, scatter = _robust_gain(sensor / scale, other, index, counts)
+        scatter = scatter / usual[kept]
+    known = np.isfinite(log_gain + variance)
+    return DailyGain(day[kept][known], log_gain[known] + np.log(scale), variance[known], scatter[known], day[episode])
+
+
+def _episodes(means: Floats) -> tuple[Floats, Mask]:
+    """The usual daily mean, and the days far above it with the day after each."""
+    usual = _running_median(np.abs(means))
+    high = means > EPISODE * usual
+    return usual, high | np.append(False, high)[:-1]
+
+
+def _running_median(daily: Floats) -> Floats:
+    return pl.Series(daily, nan_to_null=True).rolling_median(USUAL_DAYS, min_samples=1).to_numpy()
+
+
+def _departures(values: Floats, memory: float) -> Floats:
+    level = BY_COLUMN["smoothed"](values, steps=memory)
+    return values - LEVEL_REMOVED * np.append(level[0], level[:-1])
+
+
+def _robust_gain(sensor: Floats, other: Floats, index: Ints, counts: Ints) -> tuple[Floats, Floats, Floats]:
+    """Regress the difference on the mean of the two sides, which treats a rise and a fall alike."""
+    difference, middle = sensor - other, (sensor + other) / 2
+    shared = np.where(sensor * other > 0, np.copysign(np.minimum(np.abs(sensor), np.abs(other)), other), 0.0)
+    usual_scatter = _running_median(np.bincount(index, np.abs(difference)) / counts)
+    weight = np.ones_like(middle)
+    for _ in range(_ROUNDS):
+        leverage = np.bincount(index, weight * shared * middle)
+        slope = np.clip(np.bincount(index, weight * shared * difference) / leverage, -1.9, 1.9)
+        residual = np.abs(difference - slope[index] * middle)
+        own_scatter = np.bincount(index, residual) / counts
+        scatter = np.hypot(own_scatter, usual_scatter)
+        weight = np.fmin(1, 0.9 * scatter[index] / residual)
+    # Errors last for hours, so a day counts as one observation however many rows it has.
+    variance = scatter**2 * counts * np.bincount(index, weight * shared**2) / leverage**2
+    return np.log((2 + slope) / (2 - slope)), variance, own_scatter
