@@ -1,0 +1,186 @@
+"""From a sensor's response to its values: the background, plus as much of the sensor's departure as is believable.
+
+A small departure is mostly the sensor's noise, so a share of it is kept. A large one is a local source, and is
+kept whole. What nearby particle sensors all show at once is an effect of the aerosol on the optics, and is removed.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from aqcal.analysis.network.response import FEWEST_ROWS, Response, hour_of_day, robust_sd
+from aqcal.arrays import Floats
+from aqcal.formula import Formula, matrix
+from aqcal.formula import build as f
+from aqcal.formula.graph import constant, walk
+from aqcal.models.contract import Model, Training
+from aqcal.quantities import Header
+from aqcal.records.clock import HOUR
+
+NAME = "network"
+POOR_AGREEMENT = 0.3
+_RISE = (2.0, 3.5)  # spreads above the expected reading at which a departure starts to pass whole, and does
+_FALL = (3.0, 5.0)  # the same below it: sinks are rarer than sources
+_WIDEST_SPREAD = 0.17  # however noisy a particle sensor is, a rise of about 80% passes whole
+_SHARED_LIMIT = 1.5  # spreads beyond which what the neighbours share is taken for pollution of the whole district
+_LEAST_SHARE = 0.2
+_NOISE_SHARE = {True: 0.9, False: 0.5}  # how much of the calmest hours' variance is the sensor's, by `is_ratio`
+_FAST = 3 * HOUR
+_Z90 = 1.645
+_LASTING_DOUBT = 0.25  # assumed for the lasting difference between two places, where no second station measures it
+_SOURCE_DOUBT = 0.5  # a sensor's gain for a local source was never measured, and is taken as known to this share
+
+
+def neighbours_header(target: Header) -> str:
+    """The column in which a model finds the median anomaly of nearby sensors."""
+    return f"{target.name}_station_neighbours"
+
+
+class Setting(NamedTuple):
+    """What a sensor's place means for its values.
+
+    Attributes
+    ----------
+    station_error : float
+        The 90th percentile of the background's error there, as a share of the padded background; NaN if unknown.
+    traffic : bool
+        Whether only traffic stations are in reach.
+    """
+
+    station_error: float = np.nan
+    traffic: bool = False
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How far a sensor's departures are believed.
+
+    Attributes
+    ----------
+    spread : float
+        The robust standard deviation of the departure in hours with neighbours; NaN if there are none.
+    shares : array
+        The share of a small departure that is kept, for each local hour.
+    smoothing : float
+        The share of the background's jitter that the sensor's steadier course replaces.
+    """
+
+    spread: float
+    shares: Floats
+    smoothing: float
+
+    @classmethod
+    def assumed(cls, response: Response) -> "Trust":
+        """For a sensor with no record to measure it on."""
+        return cls(np.nan, np.full(24, max(_LEAST_SHARE, 1 - _NOISE_SHARE[response.is_ratio])), 0.0)
+
+
+def measure_trust(response: Response, training: Training) -> Trust:
+    """Measure a sensor's departures on the training's rows."""
+    trust, shared = Trust.assumed(response), f.signal(neighbours_header(response.target))
+    departure, fast_background = _departure(response, True), _fast(_on_scale(response), response)
+    terms = [departure, shared, hour_of_day(response.zone), _jitter(response, response.anomaly), fast_background]
+    table = matrix(terms, training.signals)[training.paired]
+    departures, neighbours, hours, jitter, fast = table[np.isfinite(table[:, 0])].T
+    if np.isfinite(neighbours).sum() >= FEWEST_ROWS:
+        trust = replace(trust, spread=robust_sd(departures[np.isfinite(neighbours)]))
+    if response.period.length <= HOUR and len(departures) >= 24 * 7:
+        trust = replace(trust, shares=_hourly_shares(departures, hours, _NOISE_SHARE[response.is_ratio]))
+    if len(jitter) >= FEWEST_ROWS and jitter.any():
+        # The stations' own noise is the part of the anomaly's jitter that mirrors the background's.
+        trust = replace(trust, smoothing=float(np.clip(-(jitter @ fast) / (jitter @ jitter), 0, 0.8)))
+    return trust
+
+
+def _hourly_shares(departures: Floats, hours: Floats, noise_share: float) -> Floats:
+    """The Wiener weight of each hour: what a departure's variance has beyond the noise of the calmest hours."""
+    slots = (hours + 1e-6).astype(int) % 24
+    sizes = np.minimum(np.abs(departures), np.quantile(np.abs(departures), 0.95))
+    total, count = (sum(np.roll(np.bincount(slots, w, 24), by) for by in (-1, 0, 1)) for w in (sizes, None))
+    variance = np.where(count > 0, total / np.maximum(count, 1), sizes.mean()) ** 2 + 1e-12
+    return np.clip(1 - noise_share * np.median(np.sort(variance)[:12]) / variance, _LEAST_SHARE, 1).round(3)
+
+
+def network_model(response: Response, trust: Trust, setting: Setting, *, pooled: bool = False) -> Model:
+    """A sensor's whole correction. A `pooled` one borrows the response of another sensor."""
+    background, has_neighbours = response.background, np.isfinite(trust.spread)
+    departure = _departure(response, has_neighbours)
+    spread: Formula | float = response.spread
+    if has_neighbours:
+        spread = f.where(f.missing(f.signal(neighbours_header(response.target))), response.spread, trust.spread)
+    ramp = [-_FALL[1], -_FALL[0], *_RISE]
+    whole = f.interpolate(
+        departure / (f.minimum(spread, _WIDEST_SPREAD) if response.is_ratio else spread), ramp, [1, 0, 0, 1]
+    )
+    share = f.interpolate(hour_of_day(response.zone), np.arange(25), np.append(trust.shares, trust.shares[0]))
+    kept = whole + (1 - whole) * share
+    change = kept * departure + trust.smoothing * (1 - share) * _jitter(response, response.anomaly - whole * departure)
+
+    padded = f.maximum(background, 0) + response.pad
+    scale = padded if response.is_ratio else 1.0
+    blended = _with_peak_gain(background + (padded * (f.exp(change) - 1) if response.is_ratio else change), response)
+    no_station, no_level = f.missing(background), f.missing(response.level)
+    value = f.maximum(f.where(no_station, response.alone, blended), 0)
+
+    own_error = _Z90 * response.spread * ((value + response.pad) if response.is_ratio else 1.0)
+    lone_error = _hypot(own_error, _LASTING_DOUBT * (value + response.pad))
+    errors = [
+        setting.station_error * padded if np.isfinite(setting.station_error) else lone_error,
+        _Z90 * share * spread * scale,
+        _SOURCE_DOUBT * whole * (value - background),
+    ]
+    half = f.where(no_station, 1.5 * lone_error, _hypot(*errors))
+    half = 1.5 * half if pooled else half
+    large_offset = abs(response.level) > (np.log(3) if response.is_ratio else response.high + response.pad)
+    flags = {
+        **response.flags,
+        "no_station": no_station,
+        "short_history": no_level & ~no_station & ~f.missing(response.residual),
+        "large_offset": large_offset,
+        "extrapolated": value > 1.5 * response.highest,
+    }
+    lasting = {
+        "pooled": pooled,
+        "traffic_station": setting.traffic,
+        "poor_agreement": response.agreement < POOR_AGREEMENT,
+    }
+    flags |= {name: constant(1) for name, holds in lasting.items() if holds}
+    if pooled:  # another unit's zero and gain say nothing about this one
+        value = f.where(no_level, f.MISSING, value)
+    # Neighbours read this sensor's anomaly, which `apply` finds again by its place in the formula.
+    facts = {} if pooled else {"anomaly_node": [node.key for node in walk([value])].index(response.anomaly.key)}
+    return Model(NAME, response.target, value, f.maximum(value - half, 0), value + half, flags, facts=facts)
+
+
+def _on_scale(response: Response) -> Formula:
+    background = response.background
+    return f.log(f.maximum(background, 0) + response.pad) if response.is_ratio else background
+
+
+def _departure(response: Response, has_neighbours: bool) -> Formula:
+    """The anomaly, less what the neighbours share."""
+    if not has_neighbours:
+        return response.anomaly
+    limit = _SHARED_LIMIT * response.spread
+    return response.anomaly - f.first(f.clip(f.signal(neighbours_header(response.target)), -limit, limit), 0.0)
+
+
+def _fast(x: Formula, response: Response) -> Formula:
+    return x - f.smoothed(x, max(_FAST / response.period.length, 0.1))
+
+
+def _jitter(response: Response, anomaly: Formula) -> Formula:
+    return _fast(f.clip(anomaly, -2 * response.spread, 2 * response.spread), response)
+
+
+def _with_peak_gain(value: Formula, response: Response) -> Formula:
+    """Above the background's usual range, add to it at no more than the gain measured in the most polluted hours."""
+    if not response.is_ratio:
+        return value
+    knee = f.maximum(response.background, response.high)
+    return f.minimum(value, knee) + f.maximum(value - knee, 0) * f.minimum(response.peak_gain, 1)
+
+
+def _hypot(*parts: Formula | float) -> Formula:
+    return f.sqrt(f.linear([part * part for part in parts], np.ones(len(parts))))
