@@ -16,7 +16,14 @@ from aqcal.report.figures import bars, lines
 from aqcal.report.figures.shapley import bee_swarm, contribution_map
 from aqcal.report.text import number
 
-_BEST_SUBSETS = 32
+_BEST_SUBSETS = 8
+_HEADINGS = {
+    "r2": "R²",
+    "bic": "BIC",
+    "p_value": "p-value",
+    "largest_p_value": "Largest p-value",
+    "relative_importance_pct": "Relative importance (%)",
+}
 
 
 def signal_label(player: str) -> str:
@@ -69,7 +76,7 @@ def dependence_figures(dependence: pl.DataFrame, players: Sequence[str], y_title
     curves = dependence.partition_by("signal", as_dict=True)
     return [
         lines(
-            f"The mean value as {signal_label(player)} changes and the other signals stay as they were.",
+            f"Partial dependence on {signal_label(player)}.",
             curves[player,]["reading"],
             {"": curves[player,]["prediction"]},
             x_title=signal_label(player),
@@ -88,26 +95,33 @@ def least_squares_tables(tables: linear.Diagnosis, subject: str) -> list[Block]:
             f"least-squares {subject}",
             f"{subject}: least squares of the reference on these terms. A VIF above 5 marks a term that the others "
             "nearly repeat. The p-values treat rows as independent, so in a time series they are too small.",
-            tables.coefficients,
+            _headed(tables.coefficients),
         ),
-        Table(f"fit-statistics {subject}", f"{subject}: how well that line fits.", pl.DataFrame([tables.statistics])),
+        Table(
+            f"fit-statistics {subject}",
+            f"{subject}: how well that line fits.",
+            _headed(pl.DataFrame([tables.statistics])),
+        ),
     ]
     if tables.subsets is None or tables.dominance is None:
         return [*blocks, f"All subsets and dominance are left out: there are over {linear.MOST_PREDICTORS} terms."]
-    shown = tables.subsets.head(_BEST_SUBSETS)
+    shown = tables.subsets.filter(pl.int_range(pl.len()).over("acceptable") < _BEST_SUBSETS)
     return [
         *blocks,
         Table(
             f"best-subsets {subject}",
-            f"{subject}: {'all' if len(shown) == len(tables.subsets) else f'the best {len(shown)} of'} "
-            f"{len(tables.subsets):,} subsets of the terms, the lowest AIC first. "
-            "One is acceptable if every VIF is at most 5 and every p-value below 0.05.",
-            shown.with_columns(pl.col("terms").list.join(", ")),
+            f"{subject}: of all {len(tables.subsets):,} subsets of the terms, the acceptable ones and the others with "
+            "the lowest AIC. One is acceptable if every VIF is at most 5 and every p-value below 0.05.",
+            _headed(shown.with_columns(pl.col("terms").list.join(", "))),
         ),
         Table(
             f"dominance {subject}",
             f"{subject}: each term's share of R². Individual is its R² alone, interactional its gain when added last, "
             "and total its mean gain over every size of subset.",
-            tables.dominance,
+            _headed(tables.dominance),
         ),
     ]
+
+
+def _headed(table: pl.DataFrame) -> pl.DataFrame:
+    return table.rename(_HEADINGS, strict=False)

@@ -32,7 +32,7 @@ def bee_swarm(caption: str, names: Sequence[str], values: Floats, readings: Floa
         "height": max(300, 90 + _ROW_HEIGHT * len(names)),
     }
     data = [dots | {"marker": marker | {"cmin": 0, "cmax": 100, "opacity": 0.8}}]
-    return Figure(caption, data, layout | style.guides(edges=[0]))
+    return Figure(caption, data, layout | style.guides(edges=[0]), wide=True)
 
 
 def contribution_map(caption: str, names: Sequence[str], values: Floats, prediction: Floats, *, unit: str) -> Figure:

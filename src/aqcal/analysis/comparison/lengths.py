@@ -1,0 +1,52 @@
+"""Error against the length of the co-location."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from aqcal.analysis.comparison.trials import Attempt, trial_of
+from aqcal.models.contract import Training
+from aqcal.models.validation import FEWEST_PAIRS
+from aqcal.scoring.metrics import mae
+from aqcal.scoring.splits import Split, blocked, consecutive
+
+_HALVINGS = 4
+_SCHEMA = {"model": pl.String, "days": pl.Float64, "rows": pl.Int64, "mae": pl.Float64}
+
+
+def length_splits(training: Training) -> dict[int, list[Split]]:
+    """For each number of training rows, two splits: the first and the last quarter, each with a window of the rest.
+
+    The longest window is all the rest, and each shorter one is the middle half of the next. So all lengths share the
+    test rows, and a short one gains nothing by lying close to them.
+    """
+    first, *_, last = blocked(training.paired, 4)
+    longest = int(min(first.train.sum(), last.train.sum()))
+    counts = [count for halved in range(_HALVINGS, -1, -1) if (count := longest >> halved) >= FEWEST_PAIRS]
+    return {
+        count: [
+            Split(consecutive(train, count, first=(longest - count) // 2).train, test) for train, test in (first, last)
+        ]
+        for count in counts
+    }
+
+
+def error_by_length(
+    training: Training, splits: Mapping[int, Sequence[Split]], attempts: Mapping[int, Mapping[str, Sequence[Attempt]]]
+) -> pl.DataFrame:
+    """A row per ``model`` and length, in ``days`` and ``rows`` of pairs, with its ``mae`` on rows that all share.
+
+    A length at which a model could not be fitted on both splits has no row.
+    """
+    values = {
+        (name, count): column
+        for count, made in attempts.items()
+        for name, column in trial_of(training, splits[count], made).values.items()
+        if not any(found.refusal for found in made[name])
+    }
+    shared = np.all([training.paired, *map(np.isfinite, values.values())], axis=0)
+    day = training.signals.period.length / timedelta(days=1)
+    rows = [(name, count * day, count, mae(x[shared], training.truth[shared])) for (name, count), x in values.items()]
+    return pl.DataFrame(rows, schema=_SCHEMA, orient="row").drop_nans()

@@ -1,0 +1,128 @@
+"""aqcal's models as a scikit-learn regressor."""
+
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from aqcal.arrays import Floats, Ints, Times
+from aqcal.errors import InputError
+from aqcal.models import catalog
+from aqcal.models.contract import Prediction, Training
+from aqcal.quantities import Header
+from aqcal.records.clock import Period, parse_duration, time_column
+from aqcal.records.signals import Signals
+
+_APART = Period(timedelta(days=364))  # undated rows are set so far apart that no hour, weekday or past links them
+_TRUTH = " reference"
+
+
+class CalibrationRegressor(RegressorMixin, BaseEstimator):
+    """A model by name, the default included, for pipelines and cross-validation.
+
+    Name the columns of `X` as in the tidy table, so that the model knows the pollutant's own signal, the
+    temperature and the humidity. Give times, as a ``time`` column or a pandas ``DatetimeIndex``, so that it can use
+    each signal's recent past. Without them, the rows are taken as unrelated. A withheld value is NaN.
+
+    Parameters
+    ----------
+    target : str
+        The pollutant and the unit of `y`, such as ``"no2 (ppb)"``.
+    model : str
+        A name that ``--model`` takes.
+    average : str
+        With times, the rows in one period of this length are averaged and share one prediction.
+    timezone : str
+        The zone of the place, for the hour of the day. Times that state no zone are taken as they stand.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted model; ``model_.facts["mae"]`` is the error to expect in the field.
+
+    Examples
+    --------
+    >>> volts = np.linspace(0, 1, 50)[:, None]
+    >>> CalibrationRegressor(model="linear").fit(volts, 40 * volts[:, 0] + 2).predict([[0.5]]).round(6)
+    array([22.])
+    """
+
+    def __init__(self, target: str = "value", *, model: str = "default", average: str = "1h", timezone: str = "UTC"):
+        self.target = target
+        self.model = model
+        self.average = average
+        self.timezone = timezone
+
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Fit, validate in blocks of time, and keep the model. Rows where `y` is NaN only serve as history."""
+        learner, (X, times) = catalog.learner(self.model), _without_times(X)
+        x = validate_data(self, X, dtype=float, ensure_all_finite="allow-nan")
+        truth = np.ravel(np.asarray(y, dtype=float))
+        if len(truth) != len(x):
+            raise InputError(f"X has {len(x)} rows and y has {len(truth)} values. Give one reference value per row.")
+        self.dated_ = times is not None
+        means, _ = self._on_grid(x, times, {_TRUTH: truth})
+        columns = dict(means.columns)
+        truth = columns.pop(_TRUTH)
+        signals = Signals(means.device, means.period, means.time, columns, means.logged)
+        self.model_ = learner(Training(signals, Header.parse(self.target), truth, self.timezone)).model
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """The calibrated value of each row."""
+        return self.predict_in_full(X).value
+
+    def predict_in_full(self, X: Any) -> Prediction:
+        """Each row's value, the ends of its 90% interval, and its flags."""
+        check_is_fitted(self, "model_")
+        X, times = _without_times(X)
+        if self.dated_ and times is None:
+            raise InputError("The model was fitted with times, so X needs a time column or a DatetimeIndex here too.")
+        x = validate_data(self, X, reset=False, dtype=float, ensure_all_finite="allow-nan")
+        signals, rows = self._on_grid(x, times if self.dated_ else None, {})
+        value, low, high, flags = self.model_.predict(signals)
+        return Prediction(value[rows], low[rows], high[rows], {name: marks[rows] for name, marks in flags.items()})
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R² on the rows that have both a value and a reference."""
+        value, truth = self.predict(X), np.ravel(np.asarray(y, dtype=float))
+        both = np.isfinite(value) & np.isfinite(truth)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[both]
+        return float(r2_score(truth[both], value[both], sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _on_grid(self, x: Floats, times: Times | None, more: dict[str, Floats]) -> tuple[Signals, Ints]:
+        """The rows as one device's signals, and where each of them went."""
+        names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(x.shape[1])])
+        columns, rows = dict(zip(map(str, names), x.T, strict=True)) | more, np.arange(len(x))
+        if times is None:
+            return Signals("", _APART, _APART.start(0 * rows), columns, np.ones(len(x), dtype=bool)), rows
+        period = Period(parse_duration(self.average, option="average"))
+        starts = period.start(period.number(times))
+        table = pl.DataFrame(columns, nan_to_null=True).with_columns(time_column(starts))
+        means = table.group_by("time").mean().sort("time").with_columns(device=pl.lit(""))
+        signals = Signals.from_means(means, period)
+        return signals, np.searchsorted(signals.time, starts)
+
+
+def _without_times(X: Any) -> tuple[Any, Times | None]:
+    """The signals of `X`, and its times in UTC if it has any."""
+    if "time" in getattr(X, "columns", ()):
+        X, stamps = X[[name for name in X.columns if name != "time"]], X["time"]
+    elif type(getattr(X, "index", None)).__name__ == "DatetimeIndex":
+        stamps = X.index
+    else:
+        return X, None
+    column = pl.Series(stamps)
+    if not isinstance(column.dtype, pl.Datetime) or column.null_count():
+        raise InputError("The time column of X must hold a date and time on every row. Parse it first, or drop it.")
+    return X, column.to_numpy().astype("datetime64[us]")
