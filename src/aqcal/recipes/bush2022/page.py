@@ -1,0 +1,161 @@
+"""The tables and figures of Bush et al. (2022)."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Floats, Times
+from aqcal.quantities import Header, label
+from aqcal.recipes.bush2022 import sharing, tuning
+from aqcal.recipes.bush2022.study import BushStudy, Scored
+from aqcal.recipes.pieces import MOST_DRAWN, against_reference, by_pollutant, each_study, over_time, span_of, stacked
+from aqcal.report.blocks import Block, Figure, Section, Table
+from aqcal.report.figures import lines, time_series
+from aqcal.scoring.metrics import mae, ratio, scores
+
+ROLLING = timedelta(hours=3)
+
+
+def sections(studies: Sequence[BushStudy]) -> list[Section]:
+    """The paper's results, in its order."""
+    losses = stacked(studies, lambda study: study.losses).drop("unit")
+    return [
+        Section(
+            "Filters and baseline",
+            [
+                Table(
+                    "bush-losses",
+                    "What each stage removed from the co-location: first readings, then the means that remain.",
+                    losses.with_columns((100 * pl.col("lost") / pl.col("of")).alias("share (%)")),
+                ),
+                *(_raw_sensors(target, group) for target, group in by_pollutant(studies).items()),
+                *each_study(studies, _stage_panels),
+            ],
+        ),
+        Section("The forest's size", _forest(studies)),
+        Section(
+            "Before and after",
+            [
+                Table(
+                    "bush-scores",
+                    "The baseline-corrected concentration (before) and the forest (after), on the random validation "
+                    "rows and on a later period that the forest never saw.",
+                    stacked(studies, _before_and_after),
+                ),
+                *_sharing(studies),
+                *each_study(studies, _scatters_and_series),
+            ],
+        ),
+        _uncertainty(studies),
+    ]
+
+
+def _raw_sensors(target: Header, studies: Sequence[BushStudy]) -> Figure:
+    def rolled(study: BushStudy, values: Floats) -> tuple[Times, Floats]:
+        signals = study.training.signals
+        steps = signals.period.steps(ROLLING)
+        means = pl.Series(values, nan_to_null=True).rolling_mean(steps, min_samples=(steps + 1) // 2, center=True)
+        return signals.time, means.to_numpy()
+
+    series = {"Reference": rolled(studies[0], studies[0].training.truth)}
+    for study in studies[:MOST_DRAWN]:
+        series[f"Sensor {study.training.signals.device}".strip()] = rolled(study, study.stages["As logged"])
+    caption = f"{label(target.name)}: 3 h rolling means of each sensor before any correction, and of the reference."
+    return time_series(caption, None, series, y_title=target.label, zone=studies[0].training.zone)
+
+
+def _stage_panels(study: BushStudy) -> list[Block]:
+    rows = span_of(study.training.truth)
+    return [
+        over_time(f"Stage {number}: {name.lower()}.", study.training, {name: values}, rows)
+        for number, (name, values) in enumerate(study.stages.items(), start=1)
+    ]
+
+
+def _forest(studies: Sequence[BushStudy]) -> list[Block]:
+    def summary(study: BushStudy) -> pl.DataFrame:
+        chosen, grid = study.chosen, study.grid
+        papers = grid.filter(trees=grid["trees"].min(), split_size=2, features="all")["mae"][0]
+        most_trees = grid.filter(trees=grid["trees"].max(), split_size=2, features="all")["mae"][0]
+        row = {
+            "inputs": len(chosen["inputs"]),
+            "leaf_cap": chosen["leaf_cap"],
+            "Out-of-bag R²": chosen["out_of_bag_r2"],
+            "MAE saved by five times the trees": papers - most_trees,
+            "MAE saved by the best of the grid": papers - grid["mae"].min(),
+        }
+        return pl.DataFrame([row])
+
+    def details(study: BushStudy) -> list[Block]:
+        sweep, cap = study.sweep, study.chosen["leaf_cap"]
+        curves = {"Training": "training", "Validation": "validation", "Cross-validated": "cross_validated"}
+        return [
+            lines(
+                "MAE against the cap on each tree's leaves. The curves are level once the trees have run out of rows.",
+                sweep["leaves"],
+                {name: sweep[column] for name, column in curves.items()},
+                x_title="Most leaves per tree",
+                y_title=f"MAE ({label(study.training.target.unit)})",
+                edges={f"Cap: {cap}": cap},
+                wide=True,
+            ),
+            f"Inputs: {'; '.join(study.chosen['inputs'])}.",
+        ]
+
+    grid = Table(
+        "bush-grid",
+        f"Validation MAE by number of trees, least rows to split, and share of the inputs tried at each split. "
+        f"Each forest is grown on at most {tuning.GRID_ROWS} rows, so compare the errors only with each other.",
+        stacked(studies, lambda study: study.grid),
+    )
+    return [
+        Table(
+            "bush-forest",
+            "The cap is the smallest within 1% of the best cross-validated MAE. The last two columns show what other "
+            "settings would have gained.",
+            stacked(studies, summary),
+        ),
+        *each_study(studies, details),
+        Section("The whole grid", [grid], folded=True),
+    ]
+
+
+def _before_and_after(study: BushStudy) -> pl.DataFrame:
+    def row(name: str, period: Scored) -> dict[str, object]:
+        before, after = mae(period.before, period.training.truth), scores(period.after, period.training.truth)
+        reduction = 100 * (1 - float(ratio(after["mae"], before)))
+        errors = {"mae_before": before, "mae_after": after["mae"], "reduction (%)": reduction}
+        return {"period": name, "n": after["n"], **errors, "r2": after["r2"], "r2_score": after["r2_score"]}
+
+    return pl.DataFrame([row(name, period) for name, period in study.periods.items()]).fill_nan(None)
+
+
+def _sharing(studies: Sequence[BushStudy]) -> list[Block]:
+    groups = by_pollutant(studies)
+    table = stacked(studies, lambda study: sharing.transfer(groups[study.training.target], study))
+    text = "aqcal apply --pooled lends one sensor's forest to those that were never co-located."
+    caption = f"{text} Here is that forest's MAE on the other sensors, beside their own in blocked validation."
+    return [Table("bush-sharing", caption, table) if table.height else text]
+
+
+def _scatters_and_series(study: BushStudy) -> list[Block]:
+    training, validation = study.training, study.periods["Validation"]
+    corrected = list(study.stages.values())[-1]
+    blocks: list[Block] = [
+        against_reference("After the baseline correction, all rows.", training, corrected, "Baseline-corrected"),
+        against_reference("The same, on the validation rows.", training, validation.before, "Baseline-corrected"),
+        against_reference("The forest, on the validation rows.", training, validation.after, "Forest"),
+    ]
+    for name, (stay, before, after) in study.periods.items():
+        rows = np.isfinite(after)
+        series = {"Reference": stay.truth, "Baseline-corrected": before, "Forest": after}
+        shown = {key: values[rows] for key, values in series.items()}
+        caption = f"{name} rows: before and after the forest, with the reference."
+        blocks.append(time_series(caption, stay.signals.time[rows], shown, y_title=stay.target.label, zone=stay.zone))
+    return blocks
+
+
+def _uncertainty(studies: Sequence[BushStudy]) -> Section:
+    return Section("Expanded uncertainty", [])

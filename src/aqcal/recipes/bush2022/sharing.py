@@ -1,0 +1,52 @@
+"""One sensor's forest for the rest of a network, as Bush et al. (2022) use it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from aqcal.formula import evaluate
+from aqcal.models.contract import Model
+from aqcal.recipes.bush2022.study import BushStudy, widened
+from aqcal.recipes.pieces import by_pollutant
+from aqcal.scoring.metrics import mae
+
+UNMEASURED_WIDENING = 2.0
+"""How much wider the shared interval is when no second sensor shows what sharing costs."""
+
+
+def donor_of(studies: Sequence[BushStudy]) -> BushStudy:
+    """Of one pollutant's studies, the one whose forest is shared: that with the least error to expect."""
+    return min(studies, key=lambda study: study.fit.model.facts["mae"])
+
+
+def transfer(studies: Sequence[BushStudy], study: BushStudy) -> pl.DataFrame | None:
+    """The MAE of the shared forest on another sensor, beside that sensor's own in blocked validation."""
+    donor = donor_of(studies)
+    if study is donor:
+        return None
+    truth, shared = study.training.truth, evaluate(donor.fit.model.value, study.training.signals)
+    row = {
+        "forest_of": donor.training.signals.device,
+        "shared_mae": mae(shared, truth),
+        "own_mae": mae(study.fit.held_out.value, truth),
+    }
+    return pl.DataFrame([row]).fill_nan(None)
+
+
+def shared_models(studies: Sequence[BushStudy]) -> list[Model]:
+    """For each pollutant, the donor's model with an interval that also covers the step to another sensor.
+
+    The other sensors shared the donor's air and hours, so their error under its forest is added to its own.
+    """
+    models = []
+    for group in by_pollutant(studies).values():
+        donor = donor_of(group)
+        found = [table["shared_mae"][0] for study in group if (table := transfer(group, study)) is not None]
+        known, own = [error for error in found if error is not None], donor.fit.model.facts["mae"]
+        model = widened(
+            donor.fit.model, float(np.hypot(1, np.mean(known) / own)) if known and own else UNMEASURED_WIDENING
+        )
+        models.append(replace(model, facts={**model.facts, "forest_of": donor.training.signals.device}))
+    return models

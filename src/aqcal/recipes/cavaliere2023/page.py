@@ -1,0 +1,161 @@
+"""The tables and figures of Cavaliere et al. (2023)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from aqcal.quantities import label
+from aqcal.recipes.cavaliere2023 import field
+from aqcal.recipes.cavaliere2023.models import settings_text
+from aqcal.recipes.cavaliere2023.study import CavaliereStudy
+from aqcal.recipes.pieces import each_study, stacked
+from aqcal.report.blocks import Block, Section, Table
+from aqcal.report.explanation import importance_bars, shapley_figures
+from aqcal.report.figures import bland_altman, heat_map, scatter
+from aqcal.scoring.breakdowns import metrics_table
+from aqcal.scoring.metrics import adjusted_r2, correlation
+
+Studies = Sequence[CavaliereStudy]
+
+
+def sections(studies: Studies) -> list[Section]:
+    """The paper's results, in its order."""
+    cleaning = Table(
+        "cavaliere-cleaning",
+        "Rows removed before fitting, of those that have a reference.",
+        stacked(studies, _removed).drop("unit"),
+    )
+    univariate = Table(
+        "cavaliere-univariate",
+        "Models of the gas's own signal alone, on the random third that was held out. LR is a line; PLR2 and PLR3 are "
+        "polynomials; HBLR is Huber's; CDLR drops rows of high Cook's distance; PNLR is a power and LNLR a logarithm; "
+        "RF is a forest; GB is boosting; SVR and RBF are support vectors with a linear and a radial kernel.",
+        stacked(studies, lambda study: study.univariate.select(pl.exclude("settings"), "settings")),
+    )
+    return [
+        Section("The data", [cleaning, *each_study(studies, _data_figures)]),
+        Section("Univariate models", [univariate]),
+        Section("Multiple models", _multiple(studies)),
+        Section("Which input matters", _interpretation(studies)),
+        field.section(studies),
+    ]
+
+
+def _removed(study: CavaliereStudy) -> pl.DataFrame:
+    rows = [*study.fit.dropped.items(), ("all reasons", sum(study.fit.dropped.values()))]
+    table = pl.DataFrame(rows, schema=["reason", "rows"], orient="row")
+    return table.with_columns((100 * pl.col("rows") / study.training.paired.sum()).alias("share (%)"))
+
+
+def _data_figures(study: CavaliereStudy) -> list[Block]:
+    target, truth = study.training.target, study.training.truth[study.clean]
+    signals = {name: values[study.clean] for name, values in study.signals.items()}
+    both = {"Reference": truth} | signals
+    matrix = [[correlation(first, second) for second in both.values()] for first in both.values()]
+    blocks: list[Block] = [
+        heat_map(
+            "Correlations of the cleaned rows.",
+            matrix,
+            rows=list(both),
+            columns=list(both),
+            shade_title="r",
+            diverging=True,
+            wide=True,
+        ),
+        *(
+            scatter(
+                f"{name} against the reference.",
+                truth,
+                values,
+                x_title=f"Reference {target.label}",
+                y_title=name,
+                one_to_one=False,
+            )
+            for name, values in signals.items()
+        ),
+    ]
+    if len(study.temperatures) > 1:
+        inside, outside = study.temperatures
+        caption = "The two temperatures: their difference against their mean (Bland–Altman)."
+        blocks.append(
+            bland_altman(
+                caption, signals[inside], signals[outside], x_title="Mean (°C)", y_title=f"{inside} − {outside} (°C)"
+            )
+        )
+    return blocks
+
+
+def _multiple(studies: Studies) -> list[Block]:
+    def subsets(study: CavaliereStudy) -> pl.DataFrame:
+        terms = pl.col("terms").list.join(", ")
+        return study.subsets.with_columns(terms, chosen=terms == ", ".join(study.inputs))
+
+    temperatures = stacked(studies, lambda study: study.temperature_scores)
+    caption = "Least squares with each temperature and the other inputs, in five random folds. The worse is dropped."
+    every = stacked(studies, subsets).drop("unit")
+    rule = "The chosen one has the lowest AIC of those with every VIF at most 5 and every p-value under 0.05."
+    near_top = pl.col("chosen") | (pl.int_range(pl.len()).over(pl.col("^(device|pollutant)$")) < 5)
+    return [
+        *([Table("cavaliere-temperatures", caption, temperatures)] if temperatures.height else []),
+        Table(
+            "cavaliere-best-subsets",
+            f"The five subsets of lowest AIC, and the chosen one. {rule}",
+            every.filter(near_top),
+        ),
+        Section(
+            "All subsets",
+            [Table("cavaliere-subsets", "Least squares on every subset of the inputs.", every)],
+            folded=True,
+        ),
+        Table(
+            "cavaliere-coefficients",
+            "MLR on the training rows. The p-values treat rows as independent, so in a time series they are too small.",
+            stacked(studies, lambda study: study.coefficients),
+        ),
+        Table(
+            "cavaliere-multiple",
+            "Least squares (MLR), a forest (MRF) and boosting (MGB) on the chosen inputs, beside the univariate line, "
+            "on the random third that was held out.",
+            stacked(studies, _test_scores),
+        ),
+    ]
+
+
+def _test_scores(study: CavaliereStudy) -> pl.DataFrame:
+    sizes = {"LR": 1} | dict.fromkeys(("MLR", "MRF", "MGB"), len(study.inputs))
+    table = metrics_table(
+        (({"model": name}, study.trials[name].paper, study.training.truth) for name in sizes),
+        ["n", "r2_score", "rmse", "mae"],
+    )
+    adjusted = [
+        adjusted_r2(np.nan if r2 is None else r2, n, sizes[name])
+        for name, n, r2 in table.select("model", "n", "r2_score").rows()
+    ]
+    settings = [settings_text(study.chosen.get(name, {})) for name in sizes]
+    return table.with_columns(adjusted_r2=pl.Series(adjusted).fill_nan(None), settings=pl.Series(settings))
+
+
+def _interpretation(studies: Studies) -> list[Block]:
+    def figures(study: CavaliereStudy) -> list[Block]:
+        unit = label(study.training.target.unit)
+        caption = "MRF: the R² lost on the test rows when one input is shuffled, with the SD over five shuffles."
+        return [
+            importance_bars(caption, study.importance, "r2_drop", "R² lost"),
+            *(figure for name, found in study.shap.items() for figure in shapley_figures(found, name, unit)),
+        ]
+
+    return [
+        Table(
+            "cavaliere-dominance",
+            "Each input's share of MLR's R². Individual is its R² alone, interactional its gain when added last, "
+            "average partial the mean of the steps between, and total the mean of all steps.",
+            stacked(studies, lambda study: study.dominance).drop("unit"),
+        ),
+        Table(
+            "cavaliere-permutation",
+            "MRF: the R² lost on the test rows when one input is shuffled.",
+            stacked(studies, lambda study: study.importance.select("signal", "r2_drop", "r2_drop_sd")).drop("unit"),
+        ),
+        *each_study(studies, figures),
+    ]

@@ -1,0 +1,76 @@
+"""Scores by period and by band of concentration, as Kim et al. (2022) break them down."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Floats
+from aqcal.recipes.kim2022.study import KimStudy
+from aqcal.recipes.pieces import Scoring
+from aqcal.scoring.breakdowns import metrics_table
+
+COLOCATION, BLOCKED, LATER = "Co-location", "Blocked", "Later"
+ALL = "all"
+
+
+def band_edges(truth: Floats) -> list[float]:
+    """The co-location's quartiles, rounded: to whole numbers, or finer where that would blur them.
+
+    >>> band_edges(np.arange(0.0, 41)), band_edges(np.arange(0.0, 41) / 100)
+    ([10.0, 20.0, 30.0], [0.1, 0.2, 0.3])
+    """
+    quartiles = np.nanquantile(truth, [0.25, 0.5, 0.75])
+    width = np.ptp(quartiles)
+    decimals = max(0, 1 - int(np.floor(np.log10(width)))) if width else 0
+    return np.unique(quartiles.round(decimals)).tolist()
+
+
+def band_names(edges: Sequence[float]) -> list[str]:
+    """The bands that the edges make. Each includes its lower edge.
+
+    >>> band_names([2, 10])
+    ['under 2', '2 to 10', '10 and over']
+    """
+    return [
+        f"under {edges[0]:g}",
+        *(f"{low:g} to {high:g}" for low, high in pairwise(edges)),
+        f"{edges[-1]:g} and over",
+    ]
+
+
+def periods(study: KimStudy) -> Iterator[Scoring]:
+    """Each cell's values by period and model: the pooled random folds, blocked validation, and any later period."""
+    for cell, trials in study.cells.items():
+        for model, trial in trials.items():
+            yield {"period": COLOCATION, "model": model, "cell": cell}, trial.paper, study.training.truth
+            yield {"period": BLOCKED, "model": model, "cell": cell}, trial.blocked, study.training.truth
+            if study.scored_field is not None and trial.field is not None:
+                yield {"period": LATER, "model": model, "cell": cell}, trial.field, study.scored_field.truth
+
+
+def pooled_pairs(studies: Sequence[KimStudy]) -> pl.DataFrame:
+    """The ``sensor`` and ``reference`` values of every cell of one gas, by ``period`` and ``model``."""
+    tables = [
+        pl.DataFrame({"sensor": values, "reference": truth})
+        .drop_nans()
+        .with_columns(period=pl.lit(labels["period"], pl.Categorical), model=pl.lit(labels["model"], pl.Categorical))
+        for study in studies
+        for labels, values, truth in periods(study)
+    ]
+    return pl.concat(tables)
+
+
+def by_band(pairs: pl.DataFrame, edges: Sequence[float], metrics: Sequence[str]) -> pl.DataFrame:
+    """The metrics of `pooled_pairs` for each ``period`` and ``model``: on all rows, then in each ``band``."""
+    cases: list[Scoring] = []
+    for (period, model), rows in pairs.partition_by("period", "model", as_dict=True).items():
+        values, truth = rows["sensor"].to_numpy(), rows["reference"].to_numpy()
+        band = np.digitize(truth, edges)
+        masks = {ALL: band >= 0} | {name: band == number for number, name in enumerate(band_names(edges))}
+        cases += [
+            ({"period": period, "model": model, "band": name}, values[mask], truth[mask])
+            for name, mask in masks.items()
+        ]
+    return metrics_table(cases, metrics)

@@ -1,0 +1,110 @@
+"""What the pages of all recipes are put together from: tables over studies, and sections for each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Floats, Times
+from aqcal.models.contract import Training
+from aqcal.quantities import Header, label
+from aqcal.recipes.trials import Study
+from aqcal.records.averaging import COMPLETENESS, period_means
+from aqcal.records.clock import Period
+from aqcal.report.blocks import Block, Figure, Section
+from aqcal.report.figures import scatter, time_series
+from aqcal.scoring.breakdowns import metrics_table
+
+AnyStudy = TypeVar("AnyStudy", bound=Study)
+Scoring: TypeAlias = tuple[Mapping[str, Any], Floats, Floats]
+"""A row of a metrics table: its labels, the values and the reference."""
+
+MOST_OPEN = 2
+MOST_DRAWN = 24
+"""Devices and pollutants that get figures of their own. The tables hold them all."""
+
+
+def stacked(studies: Sequence[AnyStudy], table_of: Callable[[AnyStudy], pl.DataFrame | None]) -> pl.DataFrame:
+    """One table from each study's, led by the ``device`` (if it has a name), the ``pollutant`` and the ``unit``."""
+    tables = [
+        table.select(*(pl.lit(text).alias(name) for name, text in _labels(study).items()), pl.all())
+        for study in studies
+        if (table := table_of(study)) is not None and table.height
+    ]
+    return pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
+
+
+def scored(
+    studies: Sequence[AnyStudy], metrics: Sequence[str], rows_of: Callable[[AnyStudy], Iterable[Scoring]]
+) -> pl.DataFrame:
+    """The metrics table of every study's rows."""
+    return stacked(studies, lambda study: metrics_table(rows_of(study), metrics))
+
+
+def by_pollutant(studies: Sequence[AnyStudy]) -> dict[Header, list[AnyStudy]]:
+    """The studies of each pollutant."""
+    targets = dict.fromkeys(study.training.target for study in studies)
+    return {target: [study for study in studies if study.training.target == target] for target in targets}
+
+
+def each_pollutant(table: pl.DataFrame) -> list[tuple[str, str, pl.DataFrame]]:
+    """A stacked table's rows for each pollutant, after its name and unit as people write them."""
+    parts = table.partition_by("pollutant", "unit", as_dict=True) if table.height else {}
+    return [(label(pollutant), label(unit), rows) for (pollutant, unit), rows in parts.items()]
+
+
+def each_study(studies: Sequence[AnyStudy], blocks_of: Callable[[AnyStudy], Sequence[Block]]) -> list[Block]:
+    """A section for each study that has something to show, folded if there are many."""
+    found = [(study.title, blocks) for study in studies[:MOST_DRAWN] if (blocks := blocks_of(study))]
+    sections: list[Block] = [Section(title, blocks, folded=len(found) > MOST_OPEN) for title, blocks in found]
+    if found and len(studies) > MOST_DRAWN:
+        sections.append(f"Only the first {MOST_DRAWN} of {len(studies)} devices and pollutants are drawn one by one.")
+    return sections
+
+
+def device_column(table: pl.DataFrame) -> str | None:
+    """The column that names a point's device, if the devices have names."""
+    return "device" if "device" in table.columns else None
+
+
+def means_over(
+    length: timedelta, training: Training, series: Mapping[str, Floats], *, completeness: float = COMPLETENESS
+) -> tuple[Times, dict[str, Floats]]:
+    """Series on a training's rows as means of this length, or as they are if their own period is no shorter."""
+    signals = training.signals
+    if signals.period.length >= length:
+        return signals.time, dict(series)
+    times, means = period_means(signals.time, list(series.values()), Period(length), completeness=completeness)
+    return times, dict(zip(series, means, strict=True))
+
+
+def on_common_rows(series: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The series with NaN wherever one of them has none, so that all are scored alike. An empty one sets no limit."""
+    known = [found for values in series.values() if (found := np.isfinite(values)).any()]
+    common = np.logical_and.reduce(known) if known else False
+    return {name: np.where(common, values, np.nan) for name, values in series.items()}
+
+
+def against_reference(caption: str, training: Training, values: Floats, name: str) -> Figure:
+    """The scatter of a model's values against the training's reference."""
+    unit = label(training.target.unit)
+    return scatter(caption, training.truth, values, x_title=f"Reference ({unit})", y_title=f"{name} ({unit})")
+
+
+def over_time(caption: str, training: Training, series: Mapping[str, Floats], rows: slice = slice(None)) -> Figure:
+    """Series on a training's rows against time, with its reference."""
+    shown = {name: values[rows] for name, values in {"Reference": training.truth, **series}.items()}
+    return time_series(caption, training.signals.time[rows], shown, y_title=training.target.label, zone=training.zone)
+
+
+def span_of(values: Floats) -> slice:
+    """The rows from the first value to the last."""
+    known = np.flatnonzero(np.isfinite(values))
+    return slice(int(known[0]), int(known[-1]) + 1) if len(known) else slice(0, 0)
+
+
+def _labels(study: Study) -> dict[str, str]:
+    device, target = study.training.signals.device, study.training.target
+    return ({"device": device} if device else {}) | {"pollutant": target.quantity, "unit": target.unit}

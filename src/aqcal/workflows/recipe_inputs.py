@@ -1,0 +1,228 @@
+"""The files that only some users of a recipe have, read and lined up with each device and pollutant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Floats
+from aqcal.errors import Doubt, InputError
+from aqcal.models.contract import Training
+from aqcal.quantities import Header, conversion_factor, label
+from aqcal.readers import Dataset, read, read_intervals
+from aqcal.recipes.tasks import Stay, Task, title_of
+from aqcal.records.averaging import average, fitted_to
+from aqcal.records.clock import times_of
+from aqcal.records.signals import Signals
+from aqcal.records.table import UNNAMED, by_device, value_columns
+from aqcal.workflows.inputs import Colocation, colocate
+from aqcal.workflows.sides import paths_of, reference_options, sensor_options, shifted, side_table_options
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class _Reading:
+    """Reads a recipe's files as the co-location's were read, and keeps their paths and what the user should hear."""
+
+    colocation: Colocation
+    paths: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def noted(self, dataset: Dataset) -> Dataset:
+        self.paths += dataset.paths
+        self.notes += dataset.notes
+        self.notes += [
+            f"Dropped {count} from {dataset.label}: {why}." for why, count in dataset.dropped.items() if count
+        ]
+        return dataset
+
+    def sensors(self, source: Any) -> dict[str, pl.DataFrame]:
+        options = self.colocation.options
+        return dict(by_device(shifted(self.noted(read(source, **sensor_options(options))).table, options.get("shift"))))
+
+    def intervals(self, source: Any, option: str) -> pl.DataFrame | None:
+        if source is None:
+            return None
+        self.paths += paths_of(source)
+        table = read_intervals(source, **side_table_options(self.colocation.options))
+        if (
+            table.select(pl.col("start").is_null() | pl.col("end").is_null() | (pl.col("end") <= pl.col("start")))
+            .to_series()
+            .any()
+        ):
+            raise InputError(f"Every row of {option} needs a start and a later end. Correct {_name(source)}.")
+        named = set(table["device"].drop_nulls()) - {UNNAMED} if "device" in table.columns else set()
+        if (
+            named
+            and not named & set(self.colocation.signals)
+            and (len(named) > 1 or UNNAMED not in self.colocation.signals)
+        ):
+            raise InputError(
+                f"{option} {_name(source)} is for {', '.join(sorted(named)[:5])}, and the sensor files hold none of "
+                "them. Use the devices' names, or leave out the device column."
+            )
+        return table
+
+    def station(self, source: Any, site: str | None) -> Dataset:
+        options = {name: self.colocation.options.get(name) for name in ("timezone", "date_order", "column")}
+        options |= {"reference_timezone": self.colocation.options.get("reference_timezone")}
+        dataset = self.noted(
+            read(source, role="reference", **reference_options(options | {"reference_site": site and [site]}))
+        )
+        if len(dataset.devices) > 1:
+            raise Doubt(
+                f"{dataset.label} holds {len(dataset.devices)} sites ({', '.join(dataset.devices[:8])}). "
+                "Choose the background station with --background-site.",
+                "background_site",
+                "Which station measures the background?",
+                dataset.devices,
+            )
+        return dataset
+
+    def later(self, options: Mapping[str, Any]) -> tuple[dict[str, pl.DataFrame], Colocation | None]:
+        """Each device's readings in the field, and their pairing with a reference if there is one."""
+        reading: dict[str, Any] = dict(self.colocation.options)
+        if "field_reference" in options:
+            reading.pop("reference_column", None)
+            reading["reference_site"] = (
+                [options["field_site"]] if "field_site" in options else reading.get("reference_site")
+            )
+        elif not reading.get("reference_column"):
+            self.notes.append("Without --field-reference, the field values are not scored.")
+            return self.sensors(options["field"]), None
+        paired = colocate(
+            options["field"],
+            options.get("field_reference"),
+            average=str(self.colocation.period),
+            signals=self._named_signals(),
+            check_agreement=False,
+            **reading,
+        )
+        for dataset in paired.sides.datasets:
+            self.noted(dataset)
+        return dict(by_device(paired.sides.sensor_table)), paired
+
+    def _named_signals(self) -> list[str]:
+        return list({name: None for training in self.colocation.trainings for name in training.signals.columns})
+
+
+def tasks_of(colocation: Colocation, options: Mapping[str, Any]) -> tuple[list[Task], list[Path], list[str]]:
+    """A task for each case of the co-location, then the paths of the optional files and notes on them."""
+    reading = _Reading(colocation)
+    readings = dict(by_device(colocation.sides.sensor_table))
+    station = (
+        reading.station(options["background"], options.get("background_site")) if "background" in options else None
+    )
+    later, paired = reading.later(options) if "field" in options else ({}, None)
+    steps = reading.intervals(options.get("lab_steps"), "--lab-steps")
+    chamber = reading.sensors(options["lab_readings"]) if "lab_readings" in options else readings
+    faults = reading.intervals(options.get("malfunctions"), "--malfunctions")
+
+    def stay(training: Training, rows: pl.DataFrame) -> Stay:
+        return Stay(training, rows, None if station is None else _background(station, training))
+
+    tasks = []
+    for training in colocation.trainings:
+        device = training.signals.device
+        rows = _of_device(later, device, len(readings))
+        away = None if rows is None else _field_training(training, rows, paired, colocation)
+        task = Task(
+            stay(training, readings[device]),
+            None if away is None or rows is None else stay(away, rows),
+            None if steps is None else _levels(_rows_for(steps, device), training.target),
+            _of_device(chamber, device, len(readings)),
+            None if faults is None else _rows_for(faults, device),
+        )
+        lacking = {
+            "--field": later and task.field is None,
+            "--field-reference": paired and task.field and not task.field.training.paired.any(),
+            "--background": station and task.colocation.background is None,
+            "--lab-steps": steps is not None and task.lab_steps is None,
+        }
+        reading.notes += [
+            f"{option} has nothing for {title_of(training)}." for option, lacks in lacking.items() if lacks
+        ]
+        tasks.append(task)
+    if later and not any(task.field for task in tasks):
+        raise InputError(
+            f"--field {_name(options['field'])} holds none of the co-located devices with the same signals, outside "
+            "the co-location. Give later files of the same sensors, read with the same --column options."
+        )
+    return tasks, reading.paths, list(dict.fromkeys(reading.notes))
+
+
+def _field_training(
+    home: Training, rows: pl.DataFrame, paired: Colocation | None, colocation: Colocation
+) -> Training | None:
+    """The device's means in the field. The rows that were fitted on, and any across a swap, have no truth."""
+    if not set(home.signals.columns) <= set(rows.columns):
+        return None
+    device, target = home.signals.device, home.target
+    if paired is None:
+        period = fitted_to(home.signals.period, times_of(rows), "--field")
+        signals = Signals.from_means(average(rows, period), period)
+    else:
+        signals = paired.signals[rows["device"][0]]
+    measured = next((found for found in paired.targets if found.name == target.name), None) if paired else None
+    truth = np.full(len(signals), np.nan)
+    if paired and measured:
+        truth = paired.truth(signals, measured) * conversion_factor(target.name, measured.unit, target.unit)
+    signals, _ = colocation.log.without_excluded(replace(signals, device=device))
+    fitted = home.signals.time[home.paired]
+    swaps = np.array(colocation.log.swaps(device, home.signals.columns), dtype=signals.time.dtype)
+    same_cell = np.isin(np.searchsorted(swaps, signals.time, "right"), np.searchsorted(swaps, fitted[:1], "right"))
+    fresh = same_cell & ~np.isin(signals.time, fitted) & signals.logged
+    columns = {name: signals.columns[name] for name in home.signals.columns}
+    return Training(replace(signals, columns=columns), target, truth, home.zone).only(fresh) if fresh.any() else None
+
+
+def _background(station: Dataset, training: Training) -> Floats | None:
+    if (found := _concentration(station.table, training.target, station.label)) is None:
+        return None
+    column, factor = found
+    period = fitted_to(training.signals.period, times_of(station.table), station.label)
+    means = average(station.table.select("time", "device", column), period)
+    return factor * training.signals.aligned(means, column)
+
+
+def _levels(steps: pl.DataFrame, target: Header) -> pl.DataFrame | None:
+    if (found := _concentration(steps, target, "--lab-steps")) is None:
+        return None
+    column, factor = found
+    levels = steps.select("start", "end", level=factor * pl.col(column)).drop_nulls()
+    return levels if levels.height else None
+
+
+def _concentration(table: pl.DataFrame, target: Header, source: str) -> tuple[str, float] | None:
+    """The table's column of the pollutant, and the factor to the target's unit."""
+    headers = [header for header in map(Header.parse, value_columns(table)) if header.quantity == target.name]
+    if not headers:
+        return None
+    header = min(headers, key=lambda header: (not header.is_concentration, len(header.channel)))
+    if not header.is_concentration:
+        raise InputError(
+            f"{source} does not give the unit of its {label(target.name)}. Head the column '{target}', or the like."
+        )
+    return str(header), conversion_factor(target.name, header.unit, target.unit)
+
+
+def _rows_for(table: pl.DataFrame, device: str) -> pl.DataFrame:
+    """The rows of a side table that name the device, or name none."""
+    if "device" not in table.columns or device == UNNAMED:
+        return table
+    return table.filter(pl.col("device").fill_null(UNNAMED).is_in([UNNAMED, device]))
+
+
+def _of_device(found: Mapping[str, Item], device: str, devices: int) -> Item | None:
+    """What other files hold for a device. A lone device with no name is the other side's lone device."""
+    if devices == len(found) == 1 and UNNAMED in (device, *found):
+        return next(iter(found.values()))
+    return found.get(device)
+
+
+def _name(source: Any) -> str:
+    return ", ".join(path.name for path in paths_of(source)) or "the table"
