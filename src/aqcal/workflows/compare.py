@@ -1,11 +1,12 @@
 """The `compare` command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from aqcal.analysis.comparison.outcome import compare_on
 from aqcal.analysis.comparison.ranking import standings
+from aqcal.arrays import Mask
 from aqcal.errors import InputError, require_choice
 from aqcal.files import PathName
 from aqcal.models import catalog
@@ -13,7 +14,7 @@ from aqcal.models.contenders import Contender, contender
 from aqcal.quantities import label
 from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.table import for_output
-from aqcal.scoring.splits import blocked, forward, shuffled
+from aqcal.scoring.splits import Split, blocked, forward, shuffled
 from aqcal.workflows.choice import names_in
 from aqcal.workflows.fit_summary import provenance
 from aqcal.workflows.inputs import Failure, colocate
@@ -24,7 +25,11 @@ if TYPE_CHECKING:
     from aqcal.report.blocks import Page
 
 USUAL_MODELS = ("default", "slope", "linear", "huber", "forest", "boosting", "svr")
-_SPLITTERS = {"blocked": blocked, "forward": forward, "shuffled": shuffled}
+_SPLITTERS: dict[str, Callable[[Mask, int], list[Split]]] = {
+    "blocked": blocked,
+    "forward": forward,
+    "shuffled": shuffled,
+}
 _HEADLINE = ("device", "pollutant", "unit", "rank", "model", "mae", "rmse", "best_rank", "worst_rank", "fit_seconds")
 _MOST_PRINTED = 4  # rankings; with more, the command prints the standings over all of them
 

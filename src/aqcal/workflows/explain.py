@@ -1,6 +1,7 @@
 """The `explain` command."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -22,6 +23,7 @@ from aqcal.workflows.deployment import Deployment, ModelSource, deploy
 from aqcal.workflows.inputs import Failure
 from aqcal.workflows.result import Result
 from aqcal.workflows.stacking import stacked
+from aqcal.workflows.stations import station_feed
 
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page
@@ -38,6 +40,8 @@ def explain(
     pollutant: Sequence[str] | None = None,
     rows: int = 200,
     exact: bool = False,
+    stations: Sources | None = None,
+    sites: Sources | None = None,
     start: str | date | None = None,
     end: str | date | None = None,
     log: Sources | None = None,
@@ -67,6 +71,10 @@ def explain(
         How many rows get SHAP values: 200 by default.
     exact
         Try every subset of the signals, however long it takes. The time doubles with each signal.
+    stations
+        Reference stations' files, for a model that reads them.
+    sites
+        Where the sensors and stations stand: device,latitude,longitude.
     start
         First time to explain. Earlier rows still serve as history.
     end
@@ -96,10 +104,12 @@ def explain(
         options=reading,
     )
     entries = _chosen_entries(deployment, pollutants_in(pollutant), pooled)
+    feed = station_feed(deployment, stations, sites, reading)
+    deployment = replace(deployment, paths=[*deployment.paths, *feed.paths], notes=[*deployment.notes, *feed.notes])
 
     def jobs() -> Iterator[tuple[Entry, Signals, Floats]]:
         for means in deployment.signals():
-            signals = deployment.log.without_excluded(means)[0]
+            signals = deployment.log.without_excluded(feed(means))[0]
             for entry in entries[signals.device]:
                 yield entry, signals, deployment.truth(signals, entry.model.target)
 

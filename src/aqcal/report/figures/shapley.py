@@ -27,7 +27,7 @@ def bee_swarm(caption: str, names: Sequence[str], values: Floats, readings: Floa
     rows = {"tickvals": list(range(len(names))), "ticktext": list(names), "range": [len(names) - 0.5, -0.5]}
     layout = {
         "xaxis": style.axis(x_title),
-        "yaxis": style.axis("", **rows),
+        "yaxis": style.axis("") | rows,
         "showlegend": False,
         "height": max(300, 90 + _ROW_HEIGHT * len(names)),
     }

@@ -1,0 +1,141 @@
+"""SHAP values, permutation importance and partial dependence, against shap, scikit-learn and known equations."""
+
+import numpy as np
+import pytest
+from colocations import particles, signals_of
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from aqcal.analysis.explain.importance import partial_dependence, permutation_importance
+from aqcal.analysis.explain.mixing import CLOCK, Mixer
+from aqcal.analysis.explain.shapley import shapley
+from aqcal.analysis.explain.terms import equation_of
+from aqcal.formula import build as f
+from aqcal.formula import evaluate, matrix
+from aqcal.models import catalog, published
+from aqcal.models.sklearn_trees import forest_formula, grow_forest
+
+TRAINING = particles()
+A, B, C = map(f.signal, "abc")
+NOISE = signals_of(dict(zip("abcdefghijklmn", np.random.default_rng(0).normal(size=(14, 300)), strict=True)))
+REMEMBERING = (
+    f.smoothed(A - B, 2) * C + f.lag(C, 2) * A + f.rolling(B * f.days(), "max", 4) + f.weighted_past(A, [1, 2])
+)
+
+
+def spliced(formula, signals, sources):
+    """The formula's value where each column is slid, whole, until its source row lies on the last row."""
+    slid = {
+        header: np.concatenate([np.full(len(signals) - 1 - row, np.nan), signals.columns[header][: row + 1]])
+        for header, row in sources.items()
+    }
+    return evaluate(formula, signals.with_columns(slid))[-1]
+
+
+@given(st.lists(st.integers(0, 299), min_size=3, max_size=3))
+def test_a_signal_brings_its_past_along(rows):
+    mixer = Mixer(REMEMBERING, NOISE)
+    assert mixer.players == ["a", "b", "c", CLOCK]
+    wanted = spliced(REMEMBERING, NOISE, dict(zip("abc", rows, strict=True)))
+    assert_allclose(mixer(np.array([*rows, 299])), wanted, atol=1e-4)
+
+
+def test_a_forests_values_are_those_of_shaps_tree_explainer():
+    shap = pytest.importorskip("shap")
+    features = [f.signal(header) for header in sorted(TRAINING.signals.columns)]
+    grown, x = grow_forest(features, TRAINING, n_estimators=10, max_depth=5), matrix(features, TRAINING.signals)
+    found = shapley(Mixer(forest_formula(features, grown), TRAINING.signals), count=40)
+    theirs = shap.TreeExplainer(grown, x[found.background], feature_perturbation="interventional")(x[found.rows])
+    assert_allclose(found.values, theirs.values, atol=1e-4)
+    assert_allclose(found.base, theirs.base_values, atol=1e-4)
+
+
+def test_the_default_models_values_are_those_of_shaps_exact_explainer():
+    shap = pytest.importorskip("shap")
+    value, signals = catalog.learner("default")(TRAINING).model.value, TRAINING.signals
+    mixer = Mixer(value, signals)
+    found = shapley(mixer, count=12, exact=True)
+
+    def as_sources(rows):
+        return np.repeat(rows[:, None], len(mixer.players), axis=1).astype(float)
+
+    masker = shap.maskers.Independent(as_sources(found.background))
+    theirs = shap.ExactExplainer(lambda sources: mixer(sources.astype(int)), masker)(as_sources(found.rows))
+    assert_allclose(found.values, theirs.values, atol=1e-9)
+    assert_allclose(found.base + found.values.sum(axis=1), evaluate(value, signals)[found.rows])
+
+
+def test_a_lines_values_are_its_slopes_times_the_distance_from_the_mean():
+    found = shapley(Mixer(3 * A - 2 * B + 1, NOISE))
+    assert_allclose(found.values, (found.readings - found.readings.mean(axis=0)) * [3, -2], atol=1e-12)
+    assert found.base == pytest.approx(found.prediction.mean())
+
+
+def test_sampled_orders_are_exact_for_pairs_and_unbiased_beyond():
+    rest = f.linear([f.signal(name) for name in "defghijklmn"], np.ones(11))
+    found = shapley(Mixer(A * B + C + rest, NOISE), count=100)
+    (a, b), (a0, b0) = found.readings[:, :2].T, matrix([A, B], NOISE)[found.background].T
+    assert not found.exact
+    assert_allclose(found.values[:, 0], (a * b - a0.mean() * b + a * b0.mean() - np.mean(a0 * b0)) / 2, atol=1e-12)
+
+    found = shapley(Mixer(A * B * C + rest, NOISE), count=100)
+    (a, b, c), (a0, b0, c0) = found.readings[:, :3].T[..., None], matrix([A, B, C], NOISE)[found.background].T
+    wanted = np.mean((a - a0) * ((b * c + b0 * c0) / 3 + (b * c0 + b0 * c) / 6), axis=1)
+    # In one order of three the signal stands between the other two, which fixes the sampling variance.
+    variance = np.mean(((a - a0) * (b - b0) * (c - c0)) ** 2 / 18, axis=1) / len(found.background)
+    assert np.mean((found.values[:, 0] - wanted) ** 2 / variance) == pytest.approx(1, abs=0.4)
+    assert_allclose(found.base + found.values.sum(axis=1), found.prediction, atol=1e-12)
+
+
+def test_twins_from_different_hours_do_not_trip_the_ab_rule():
+    level = np.linspace(1, 100, 50)
+    signals = signals_of({"pm25_atm_a (ug/m3)": level, "pm25_atm_b (ug/m3)": level})
+    found = shapley(Mixer(published.models_for("lrapa", list(signals.columns))[0].value, signals))
+    assert_allclose(found.values.T, [0.25 * (level - level.mean())] * 2, atol=1e-12)
+
+
+def test_values_add_up_where_a_mix_has_no_value():
+    signals = signals_of({"a": np.arange(30) + 2, "b": np.arange(30) * 0.99})
+    found = shapley(Mixer(f.log(A - B), signals))
+    assert_allclose(found.base + found.values.sum(axis=1), found.prediction)
+
+
+def test_grouped_signals_are_one_player():
+    found = shapley(Mixer(2 * (A - B) + C, NOISE, {"net": ["a", "b"]}))
+    assert found.players == ["net", "c"]
+    assert_allclose(found.values, (found.readings - found.readings.mean(axis=0)) * [2, 1], atol=1e-12)
+
+
+def test_permutation_importance_is_scikit_learns():
+    from sklearn.inspection import permutation_importance as theirs
+
+    features, field = [f.signal(header) for header in TRAINING.signals.columns], particles(seed=1)
+    grown = grow_forest(features, TRAINING, n_estimators=5)
+    found = permutation_importance(Mixer(forest_formula(features, grown), field.signals), field.truth, repeats=60)
+    drops = theirs(grown, matrix(features, field.signals), field.truth, n_repeats=60, random_state=0).importances_mean
+    assert found["signal"].to_list() == ["pm25 (ug/m3)", "humidity (%)", "temperature (degC)"]
+    assert_allclose(found["r2_drop"], drops[[0, 2, 1]], rtol=0.05, atol=0.005)
+
+
+def test_shuffling_a_lines_input_adds_twice_its_variance():
+    mixer = Mixer(3 * A + 0 * B, NOISE)
+    found = permutation_importance(mixer, mixer.value + 2, repeats=100)
+    assert_allclose(found["mse_rise"], [2 * 9 * NOISE.columns["a"].var(), 0], rtol=0.02)
+    assert_allclose(found["mse_rise_pct"], found["mse_rise"] * 100 / 4)
+
+
+def test_partial_dependence_follows_the_true_curve():
+    curves = partial_dependence(Mixer(abs(A) + 0.1 * B, NOISE), count=300).filter(signal="a")
+    assert curves["reading"].is_sorted()
+    assert_allclose(curves["prediction"], curves["reading"].abs() + 0.1 * NOISE.columns["b"].mean(), atol=0.03)
+
+
+def test_an_equations_terms_are_read_from_its_formula():
+    found = equation_of(published.models_for("barkjohn2021", ["pm25_a (ug/m3)", "pm25_b (ug/m3)", "humidity (%)"])[0])
+    assert (found.intercept, found.weights, found.names) == (
+        5.75,
+        [0.524, -0.0862],
+        ["mean(pm25_a, pm25_b)", "humidity"],
+    )
+    assert equation_of(catalog.learner("svr")(TRAINING).model) is None

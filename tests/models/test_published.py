@@ -1,0 +1,206 @@
+"""Published equations: check values, the A/B rule, valid ranges and the right inputs."""
+
+import numpy as np
+import polars as pl
+import pytest
+from colocations import signals_of
+from hypothesis import given
+from hypothesis import strategies as st
+
+import aqcal
+from aqcal.errors import InputError
+from aqcal.models.published import NAMES, alphasense, models_for
+
+CF_1, ATM, RH, CELSIUS = "pm25 (ug/m3)", "pm25_atm (ug/m3)", "humidity (%)", "temperature (degC)"
+A, B = "pm25_a (ug/m3)", "pm25_b (ug/m3)"
+CELL = {"no2.series": "B4", "no2.sensitivity": 0.25, "no2.we_offset": 200, "no2.aux_offset": 240}
+VOLTAGES = {"no2_we (mV)": 225, "no2_aux (mV)": 246, CELSIUS: 25}
+
+
+def answer(name, readings, settings=None, model=0):
+    """The value and the flags for one row."""
+    signals = signals_of({header: [value] for header, value in readings.items()})
+    found = models_for(name, list(readings), settings)[model].predict(signals)
+    assert np.isnan([found.low, found.high]).all()
+    return found.value[0], {flag for flag, marks in found.flags.items() if marks[0]}
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "reading", "rh", "expected"),
+    [
+        ("barkjohn2021", CF_1, 20, 50, 11.92),
+        ("barkjohn2021-sensortoolkit", CF_1, 20, 50, 11.94),
+        ("barkjohn2022", CF_1, 20, 50, 11.92),
+        ("barkjohn2022", CF_1, 1000, 50, 816.44),
+        ("fire-smoke-map", ATM, 20, 50, 11.92),
+        ("fire-smoke-map", ATM, 40, 50, 27.64),
+        ("fire-smoke-map", ATM, 100, 50, 80.04),
+        ("fire-smoke-map", ATM, 235, 50, 200.042),
+        ("fire-smoke-map", ATM, 400, 50, 420.406),
+        ("fire-smoke-map-2021", CF_1, 343, 50, 179.81),
+        ("fire-smoke-map-2021", CF_1, 400, 50, 249.85),
+        ("airgradient", CF_1, 100, 50, 80.04),
+        ("airgradient", ATM, 100, 104, 75.73),
+        ("airgradient", ATM, 1, 95, 0),
+        ("lrapa", ATM, 20, 50, 9.34),
+        ("aqandu", ATM, 20, 50, 18.21),
+        ("nilson2022", ATM, 20, 50, 16.129),
+        ("nilson2022", ATM, 20, 95, 20 / 1.56),
+        ("crilley2018", CF_1, 19.697, 80, 10),
+    ],
+)
+def test_check_values(name, column, reading, rh, expected):
+    assert answer(name, {column: reading, RH: rh}) == (pytest.approx(expected, abs=6e-4), set())
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "edge"),
+    [
+        *(("fire-smoke-map", ATM, edge) for edge in (30, 50, 210, 260)),
+        *(("barkjohn2022", CF_1, edge) for edge in (570, 611)),
+    ],
+)
+def test_segments_meet(name, column, edge):
+    below, above = (answer(name, {column: edge + step, RH: 50})[0] for step in (-1e-7, 1e-7))
+    assert 0 < above - below < 1e-5
+
+
+def test_malings_leaves_weighing_conditions_alone_and_dries_damp_air():
+    assert answer("malings2020", {CF_1: 20, RH: 35, CELSIUS: 22}, {"kappa": 0.5})[0] == pytest.approx(20)
+    # At 22 °C the Kelvin term is 0.98949, so the growth factors are 1.26490 at 35% and 2.89915 at 80%.
+    found = answer("malings2020", {CF_1: 20, RH: 80, CELSIUS: 22}, {"kappa": 0.5, "slope": 2, "intercept": 1})[0]
+    assert found == pytest.approx(2 * 20 * 1.26490 / 2.89915 + 1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "readings", "flags"),
+    [
+        ("barkjohn2021", {CF_1: 300, RH: 50}, {"extrapolated"}),
+        ("barkjohn2022", {CF_1: 2000, RH: 50}, {"extrapolated"}),
+        ("lrapa", {ATM: 66}, {"extrapolated"}),
+        ("crilley2018", {CF_1: 20, RH: 97}, {"extrapolated"}),
+    ],
+)
+def test_a_value_outside_the_valid_range_is_given_with_a_flag(name, readings, flags):
+    value, raised = answer(name, readings)
+    assert value > 0 and raised == flags
+
+
+@pytest.mark.parametrize(
+    ("name", "readings", "flag"),
+    [
+        ("barkjohn2021", {A: 8, B: 30, RH: 50}, "disagree"),
+        ("barkjohn2021", {A: 8, B: np.nan, RH: 50}, "one_channel"),
+        ("barkjohn2021", {A: 8, B: 8, RH: np.nan}, "incomplete"),
+        ("barkjohn2021", {CF_1: 8, RH: -2147483648}, "invalid"),
+        ("barkjohn2021", {CF_1: -1, RH: 50}, "invalid"),
+        ("airgradient", {CF_1: 8, RH: -1}, "invalid"),
+        ("crilley2018", {CF_1: 20, RH: 100}, "saturated_air"),
+    ],
+)
+def test_a_withheld_value_says_why(name, readings, flag):
+    value, raised = answer(name, readings)
+    assert np.isnan(value) and raised == {flag}
+
+
+@given(st.integers(0, 200), st.integers(0, 200))
+def test_channels_are_rejected_only_if_far_apart_in_both_ways(a, b):
+    value, _ = answer("barkjohn2021", {A: a, B: b, RH: 0})
+    rejected = abs(a - b) > 5 and 20 * abs(a - b) > 7 * (a + b)
+    assert value == pytest.approx(np.nan if rejected else 0.262 * (a + b) + 5.75, nan_ok=True)
+
+
+def test_the_ab_rule_can_be_changed_or_waived():
+    assert answer("barkjohn2021", {A: 10, B: 20, RH: 50}, {"ab_percent": 61})[1] == {"disagree"}
+    assert answer("barkjohn2021", {A: 20, RH: 50}, {"one_channel": "yes"}) == (pytest.approx(11.92), {"one_channel"})
+    assert answer("barkjohn2021", {A: np.nan, B: np.nan, CF_1: 20, RH: 50}) == (pytest.approx(11.92), set())
+
+
+def test_raw_humidity_is_used_and_adjusted_humidity_never():
+    for others in ({RH: 50, "humidity_adjusted (%)": 70}, {"humidity_raw (%)": 50, RH: 70}):
+        assert answer("barkjohn2021", {CF_1: 20, **others})[0] == pytest.approx(11.92)
+    with pytest.raises(InputError, match="raw humidity"):
+        answer("barkjohn2021", {CF_1: 20, "humidity_adjusted (%)": 70})
+
+
+def test_a_negative_value_is_flagged_or_clipped_on_record():
+    assert answer("barkjohn2021", {CF_1: 1, RH: 95}) == (pytest.approx(-1.915), {"negative"})
+    assert answer("barkjohn2021", {CF_1: 1, RH: 95}, {"clip": "yes"}) == (0, {"clipped"})
+    assert models_for("barkjohn2021", [CF_1, RH], {"clip": "yes"})[0].facts["settings"]["clip"] == "yes"
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "ppb"),
+    [
+        ("alphasense", {}, 88),
+        ("alphasense1", {}, 88),
+        ("alphasense2", {"no2.factor": 0.5, "no2.we_zero": 4, "no2.aux_zero": 2}, (25 - 0.5 * 2 * 6) / 0.25),
+        ("alphasense3", {"no2.we_zero": 4, "no2.aux_zero": 2}, (25 - 2 - 0.7 * 6) / 0.25),
+    ],
+)
+def test_alphasense_algorithms(name, more, ppb):
+    assert answer(name, VOLTAGES, CELL | more) == (pytest.approx(ppb), set())
+
+
+def test_algorithm_4_takes_its_factor_in_millivolts_whatever_the_columns_unit():
+    cell = {"so2.series": "b4", "so2.sensitivity": 0.3, "so2.we_offset": 300, "so2.we_zero": 5}
+    readings = {"so2_we (V)": 0.345, "so2_aux (V)": 0.3, CELSIUS: 25}
+    assert answer("alphasense", readings, cell)[0] == pytest.approx((45 - 5 - 10) / 0.3)
+
+
+def test_the_factor_is_held_beyond_the_table():
+    assert answer("alphasense", VOLTAGES | {CELSIUS: 58}, CELL) == (
+        pytest.approx((25 + 1.5 * 6) / 0.25),
+        {"extrapolated"},
+    )
+    assert all(
+        len(row) == len(alphasense.TEMPERATURES) for rows in alphasense.FACTORS.values() for row in rows.values()
+    )
+
+
+def test_ozone_is_the_ox_cell_less_its_no2():
+    ox = {"o3.series": "B4", "o3.sensitivity": 0.4, "o3.no2_sensitivity": 0.3, "o3.we_offset": 0, "o3.aux_offset": 0}
+    found = answer("alphasense", VOLTAGES | {"o3_we (mV)": 50, "o3_aux (mV)": 4}, CELL | ox, model=1)[0]
+    assert found == pytest.approx((50 - 1.85 * 4 - 88 * 0.3) / 0.4)
+
+
+@pytest.mark.parametrize(
+    ("name", "readings", "settings", "message"),
+    [
+        ("barkjohn2021", {ATM: 20, RH: 50}, {}, r"needs the sensor's cf_1 output .* use: fire-smoke-map"),
+        ("fire-smoke-map", {CF_1: 20, RH: 50}, {}, r"needs the sensor's ATM output .* use: barkjohn2021"),
+        ("airgradient", {"pm25_corrected (ug/m3)": 20, RH: 50}, {}, "needs the sensor's ATM output"),
+        ("barkjohn2021", {A: 20, RH: 50}, {}, "only channel A"),
+        ("barkjohn2021", {CF_1: 20, RH: 50}, {"clips": "yes"}, "does not use --set clips"),
+        ("barkjohn2021", {CF_1: 20, RH: 50}, {"clip": "maybe"}, "yes, no"),
+        ("crilley2018", {CF_1: 20, RH: 50}, {"kappa": -1}, "at least 0"),
+        ("crilley2018", {CF_1: 20, RH: 50}, {"kappa": "nan"}, "must be a number"),
+        ("malings2020", {CF_1: 20, RH: 50, CELSIUS: 9}, {}, "needs --set kappa"),
+        ("alphasense", VOLTAGES, {}, "calibration sheet"),
+        ("alphasense", VOLTAGES, {"o3.series": "B4"}, "NO2 cell's constants"),
+        ("alphasense", VOLTAGES, CELL | {"no2.sensitivity": 0}, "cannot be 0"),
+        ("alphasense", {"no2_we": 1, "no2_aux": 1, CELSIUS: 9}, CELL, "in mV or V"),
+        ("alphasense2", VOLTAGES, CELL, "algorithms 1 and 3 only"),
+        ("alphasense2", VOLTAGES, CELL | {"no2.factor": 1, "no2.we_zero": 4, "no2.aux_zero": 0}, "cannot be 0"),
+    ],
+)
+def test_what_cannot_be_right_is_refused(name, readings, settings, message):
+    with pytest.raises(InputError, match=message):
+        answer(name, readings, settings)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_table_without_the_signals_is_refused(name):
+    with pytest.raises(InputError, match=name):
+        models_for(name, ["co2 (ppm)"])
+
+
+def test_firmware_error_codes_are_dropped_before_averaging():
+    rh, pm = np.full(60, 50.0), np.full(60, 20.0)
+    rh[3], (rh[4], pm[4]), (rh[30:], pm[30:]) = -2147483648, (-1, -1), (-1, -1)
+    time = np.datetime64("2025-03-01", "us") + np.arange(60) * np.timedelta64(2, "m")
+    sensor = pl.DataFrame({"time": pl.Series(time).dt.replace_time_zone("UTC"), CF_1: pm, RH: rh})
+    found = aqcal.apply("barkjohn2021", sensor)
+    assert found[CF_1].to_list() == [pytest.approx(11.92), None]
+    assert found["pm25_flag"][0] is None and found["pm25_flag"][1]
+    assert found["pm25_low (ug/m3)"].null_count() == 2
