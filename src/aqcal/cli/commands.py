@@ -15,7 +15,7 @@ from aqcal.readers.options import PairOptions, ReadOptions, Source
 
 _ARGUMENTS = Group("Inputs", sort_key=0)
 _OPTIONS = Group("Options", sort_key=1)
-_REPEATED = ("column", "reference_column", "set")  # their values hold spaces; one flag takes one
+_REPEATED = ("column", "reference_column")  # their values hold spaces; one flag takes one
 _TRAINING = ("demo", "fit")
 _OPTIONAL_OUTPUT = ("demo", "inspect")
 
@@ -33,7 +33,7 @@ def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
 
     def command(*args: Any, **kwargs: Any) -> int:
         given = signature.bind(*args, **kwargs).arguments
-        if workflow.__name__ in _TRAINING and not given.get("model"):
+        if workflow.__name__ in _TRAINING and not {"model", "recipe"} & given.keys():
             import_lightgbm_alone()
         with progress_shown():
             result = workflow(**{name: list(word) if isinstance(word, tuple) else word for name, word in given.items()})

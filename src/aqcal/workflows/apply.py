@@ -5,23 +5,28 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
 from aqcal.errors import InputError
 from aqcal.files import PathName, staged_file, write_table
 from aqcal.models.entry import Entry
-from aqcal.parallel import each
+from aqcal.parallel import each, on_cluster
 from aqcal.progress import track
 from aqcal.quantities import Header
-from aqcal.readers.options import ReadOptions, Sources
+from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
 from aqcal.workflows.deployment import Deployment, ModelSource, deploy
 from aqcal.workflows.result import Result
+from aqcal.workflows.sides import paths_of
+from aqcal.workflows.stations import station_feed
 from aqcal.workflows.values import Corrector, predict_device, values_table
+
+if TYPE_CHECKING:
+    from aqcal.workflows.checks import CheckSet
 
 
 def apply(
@@ -33,10 +38,15 @@ def apply(
     end: str | date | None = None,
     log: Sources | None = None,
     pooled: bool = False,
+    checks: Sources | None = None,
+    tube_bias: float | None = None,
+    check_noise: float | None = None,
+    stations: Sources | None = None,
+    sites: Sources | None = None,
     average: str | None = None,
     set: Sequence[str] | Mapping[str, Any] | None = None,
-    shift: str | None = None,
-    **reading: Unpack[ReadOptions],
+    scheduler: str | None = None,
+    **reading: Unpack[PairOptions],
 ) -> Any:
     """Turn sensor readings into concentrations, each with a 90% interval and a flag.
 
@@ -58,31 +68,65 @@ def apply(
         The operator's log: device,start,end,event[,channel].
     pooled
         Use the fleet's shared model for devices that the model has never seen.
+    checks
+        Known means that correct drift, such as diffusion tubes: start,end[,device],no2 (ppb).
+    tube_bias
+        Bias adjustment factor that the checks are multiplied by, such as 0.84.
+    check_noise
+        Standard uncertainty of one check, in percent. By default 7.
+    stations
+        Reference stations' files, for a model that reads them. The --reference-... options apply to these.
+    sites
+        Where sensors and stations stand: device,latitude,longitude.
     average
         Averaging period for a published equation. A fitted model keeps its own.
     set
         A setting of a published equation, as KEY=VALUE. Repeat for each.
-    shift
-        Time to add to the sensor's stamps, such as -1h.
+    scheduler
+        Address of a Dask scheduler to do the work on.
 
     Returns
     -------
     DataFrame or Result
         Without `output`, the table: pandas if the input was, else polars. With it, the counts of values and flags.
     """
-    options = {**reading, "shift": shift}
-    deployment = deploy(model, sensor, start=start, end=end, log=log, average=average, settings=set, options=options)
+    deployment = deploy(model, sensor, start=start, end=end, log=log, average=average, settings=set, options=reading)
     deployment.require_known_devices(pooled=pooled)
     entries = {device: deployment.entries_for(device, pooled=pooled) for device in deployment.dataset.devices}
     deployment.require_signals([entry for served in entries.values() for entry in served])
-    parts = calibrated_parts(deployment, entries)
-    if output is None:
-        table = pl.concat(parts)
-        return table.to_pandas() if deployment.dataset.from_pandas else table
+    feed = station_feed(deployment, stations, sites, reading)
+    known = _checks(deployment, checks, tube_bias, check_noise, reading)
+    parts = calibrated_parts(deployment, entries, feed, known)
     counts: Counter[tuple[str, str]] = Counter()
-    with staged_file(output, deployment.paths) as scratch:
-        write_table(_counted(parts, deployment.targets, counts), scratch)
-    return _receipt(deployment, counts, Path(output))
+    with on_cluster(scheduler):
+        if output is None:
+            table = pl.concat(parts)
+            return table.to_pandas() if deployment.dataset.from_pandas else table
+        protected = [*deployment.paths, *feed.paths, *(known.paths if known else ()), *paths_of(stations, sites)]
+        with staged_file(output, protected) as scratch:
+            write_table(_counted(parts, deployment.targets, counts), scratch)
+    notes = [*feed.notes, *(known.notes if known else ())]
+    if known and not any(key == "flag checked" for _, key in counts):
+        notes.append("No check overlaps the readings enough, so nothing was corrected.")
+    return _receipt(deployment, counts, notes, Path(output))
+
+
+def _checks(
+    deployment: Deployment,
+    checks: Sources | None,
+    tube_bias: float | None,
+    check_noise: float | None,
+    reading: PairOptions,
+) -> "CheckSet | None":
+    if checks is None:
+        if tube_bias is not None or check_noise is not None:
+            raise InputError("--tube-bias and --check-noise describe --checks. Give that too, or leave them out.")
+        return None
+    from aqcal.workflows.checks import check_corrector
+
+    options = {**reading, "timezone": deployment.given_zone}
+    targets, devices = deployment.targets, deployment.dataset.devices
+    return check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
 
 
 @dataclass(frozen=True)
@@ -114,7 +158,9 @@ def calibrated_parts(
         for signals in deployment.signals()
     )
     rows = 0
-    for part in track(each(_Job.run, list(jobs) if len(devices) == 1 else jobs), "Calibrating", len(devices)):
+    for part in track(
+        each(_Job.run, list(jobs) if len(devices) == 1 else jobs, portable=True), "Calibrating", len(devices)
+    ):
         rows += part.height
         yield part.drop("device") if list(devices) == [UNNAMED] else part
     if not rows:
@@ -133,7 +179,7 @@ def _counted(
         yield part
 
 
-def _receipt(deployment: Deployment, counts: Counter[tuple[str, str]], output: Path) -> Result:
+def _receipt(deployment: Deployment, counts: Counter[tuple[str, str]], notes: Sequence[str], output: Path) -> Result:
     results = [
         {
             "pollutant": name,
@@ -153,6 +199,6 @@ def _receipt(deployment: Deployment, counts: Counter[tuple[str, str]], output: P
     return Result(
         facts={"results": results, "dropped": dropped},
         headline=pl.DataFrame(lines),
-        notes=[*deployment.notes, *(f"Dropped {count}: {reason}." for reason, count in dropped.items())],
+        notes=[*deployment.notes, *notes, *(f"Dropped {count}: {reason}." for reason, count in dropped.items())],
         written=[output],
     )

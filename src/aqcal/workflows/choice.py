@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from aqcal.errors import Doubt, InputError
 from aqcal.quantities import POLLUTANTS, Header, label
 from aqcal.records.agreement import WEATHER
-from aqcal.records.table import value_columns
 from aqcal.workflows.sides import Sides, listed, require_unit
 
 
@@ -52,7 +51,8 @@ def choose_inputs(sides: Sides, target: Header, signals: Sequence[str] | None) -
 
 
 def _candidates(sides: Sides, signals: Sequence[str] | None) -> list[str]:
-    columns, dataset = value_columns(sides.sensor_table), sides.sensor
+    dataset = sides.sensor
+    columns = [name for name in dataset.columns if name not in sides.reference_columns and not name.endswith("_flag")]
     if not signals:
         return [name for name in columns if name not in dataset.bookkeeping | dataset.reference_like]
     spellings = {

@@ -67,6 +67,7 @@ class Deployment:
     notes: Sequence[str]
     dropped: Counter[str]
     sides: Sides | None
+    given_zone: str | None = None
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -241,6 +242,7 @@ def deploy(
         [*notes, *dataset.notes],
         Counter(),
         sides,
+        options.get("timezone"),
     )
 
 

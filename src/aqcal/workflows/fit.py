@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
-from aqcal.files import PathName
+from aqcal.errors import InputError, require_choice
+from aqcal.files import PathName, plain
 from aqcal.models import catalog
-from aqcal.readers.options import PairOptions, Sources
+from aqcal.parallel import on_cluster
+from aqcal.readers.options import Sources
 from aqcal.storage.model_file import ModelFile
 from aqcal.workflows.calibration import Calibration, results_table
 from aqcal.workflows.fit_summary import fit_summary, remembered_reading
-from aqcal.workflows.fitting import fit_cases, pooled_entries
+from aqcal.workflows.fitting import collect, fit_cases, pooled_entries
 from aqcal.workflows.inputs import colocate
+from aqcal.workflows.recipes import RecipeOptions, period_of, run_recipe, split_options
 
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page
@@ -25,12 +29,14 @@ def fit(
     pollutant: Sequence[str] | None = None,
     average: str | None = None,
     model: str | None = None,
+    recipe: str | None = None,
     signals: Sequence[str] | None = None,
     start: str | date | None = None,
     end: str | date | None = None,
     log: Sources | None = None,
     report: bool = True,
-    **reading: Unpack[PairOptions],
+    scheduler: str | None = None,
+    **options: Unpack[RecipeOptions],
 ) -> Calibration:
     """Calibrate sensors from their time beside a reference monitor.
 
@@ -50,6 +56,8 @@ def fit(
         Averaging period, such as 15min. By default one hour, or the coarser side's step if that is longer.
     model
         A model by name, such as linear, huber or forest, in place of the default.
+    recipe
+        A paper's whole method: zimmerman2018, bush2022, cavaliere2023 or kim2022.
     signals
         The columns that the model may use, in place of all recognised signals.
     start
@@ -60,13 +68,19 @@ def fit(
         The operator's log: device,start,end,event[,channel].
     report
         Write report.html.
+    scheduler
+        Address of a Dask scheduler to do the work on.
     """
-    name = (model or "default").lower()
-    learner = catalog.learner(name)
+    if model and recipe:
+        raise InputError("Choose --model or --recipe, not both: a recipe brings its own models.")
+    name = (recipe or model or "default").lower()
+    own, reading = split_options(name if recipe else None, options)
+    if not recipe:
+        require_choice(name, catalog.NAMES, what="model")
     colocation = colocate(
         sensor,
         reference,
-        average=average,
+        average=average or (partial(period_of, name) if recipe else None),
         pollutant=pollutant,
         signals=signals,
         start=start,
@@ -74,15 +88,24 @@ def fit(
         log=log,
         **reading,
     )
-    fitted, failures = fit_cases(colocation, learner)
-    entries = [found.entry for found in fitted] + (pooled_entries(fitted) if name == "default" else [])
-    options = {"model": name, "pollutant": pollutant, "signals": signals, "start": start, "end": end, **reading}
-    summary = fit_summary(colocation, fitted, failures, entries, options)
+    with on_cluster(scheduler):
+        run = run_recipe(name, colocation, **own) if recipe else None
+        if run is None:
+            fitted, failures = fit_cases(colocation, catalog.learner(name))
+            pooled = pooled_entries(fitted) if name == "default" else []
+        else:
+            colocation, pooled = run.colocation, run.pooled
+            fitted, failures = collect(colocation, run.outcomes)
+    entries = [*(found.entry for found in fitted), *pooled]
+    chosen = {"model": name, "pollutant": pollutant, "signals": signals, "start": start, "end": end, **reading}
+    summary = fit_summary(colocation, fitted, failures, entries, chosen)
+    if run:
+        summary |= {"recipe": plain(dict(run.facts)), "notes": [*summary["notes"], *run.notes]}
 
     def page() -> "Page":
         from aqcal.workflows.fit_evidence import fit_page
 
-        return fit_page(summary, fitted)
+        return fit_page(summary, fitted, run.sections() if run else [])
 
     calibration = Calibration(
         contents=ModelFile(entries, colocation.period, remembered_reading(colocation), summary),

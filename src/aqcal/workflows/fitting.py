@@ -37,7 +37,7 @@ def attempt(learner: Learner, training: Training) -> Fit | InputError:
 
 def fit_cases(colocation: Colocation, learner: Learner) -> tuple[list[Fitted], list[Failure]]:
     """Run a learner on every case, on all cores."""
-    return collect(colocation, list(each(partial(attempt, learner), colocation.trainings, "Fitting")))
+    return collect(colocation, list(each(partial(attempt, learner), colocation.trainings, "Fitting", portable=True)))
 
 
 def collect(colocation: Colocation, outcomes: Sequence[Fit | InputError]) -> tuple[list[Fitted], list[Failure]]:
