@@ -1,0 +1,79 @@
+"""A page as one HTML file that needs no network."""
+
+import re
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+import polars as pl
+
+from aqcal import __version__
+from aqcal.report.blocks import Block, Figure, Page, Section, Table
+from aqcal.report.encoding import encode_figures, script_json
+from aqcal.report.figures.style import TEMPLATE
+from aqcal.report.tables import columns_of
+from aqcal.report.thinning import fair_share
+
+MOST_ROWS = 250
+"""A longer table is cut in the page, and whole in its CSV file."""
+PAGE_CELLS = 50_000
+
+
+def render(page: Page) -> str:
+    """The page's HTML, with its styles, scripts and data inside it."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    figures = [block for block in walk(page.sections) if isinstance(block, Figure)]
+    tables = _named_tables(page)
+    cells = fair_share((min(MOST_ROWS, table.rows.height) * table.rows.width for table in tables.values()), PAGE_CELLS)
+    environment = Environment(
+        loader=PackageLoader("aqcal.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        page=page,
+        version=__version__,
+        kind_of=lambda block: "text" if isinstance(block, str) else type(block).__name__.lower(),
+        specs=iter(encode_figures(figures)).__next__,
+        files=iter(tables).__next__,
+        shown=lambda rows: columns_of(rows.head(min(MOST_ROWS, max(5, cells // max(1, rows.width))))),
+        zip=zip,
+        figure_defaults=script_json(TEMPLATE),
+        plotly=_plotly_script() if figures else "",
+    )
+
+
+def tables_of(page: Page) -> dict[str, pl.DataFrame]:
+    """Every table of the page, whole, under the stem of its CSV file."""
+    return {name: table.rows for name, table in _named_tables(page).items()}
+
+
+def walk(blocks: Iterable[Block]) -> Iterator[Block]:
+    """Every block, in reading order, at any depth."""
+    for block in blocks:
+        yield block
+        if isinstance(block, Section):
+            yield from walk(block.blocks)
+
+
+def _named_tables(page: Page) -> dict[str, Table]:
+    """Give each table a name of its own that any file system takes."""
+    named: dict[str, Table] = {}
+    repeats: dict[str, int] = {}
+    for table in (block for block in walk(page.sections) if isinstance(block, Table)):
+        name = stem = re.sub(r"[^a-z0-9_]+", "-", table.name.lower()).strip("-")[:80] or "table"
+        while name in named:
+            repeats[stem] = repeats.get(stem, 1) + 1
+            name = f"{stem}-{repeats[stem]}"
+        named[name] = table
+    return named
+
+
+def _plotly_script() -> str:
+    """plotly.js from the installed package, which is slow to import and so is only located."""
+    package = find_spec("plotly")
+    assert package and package.origin
+    return (Path(package.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

@@ -1,0 +1,64 @@
+"""A table's cells as a page shows them."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from aqcal.quantities import label
+from aqcal.report.text import heading, number
+
+_TONES = {"met": "good", "not met": "bad", "not assessable": "neutral", "good": "good", "fair": "warn", "poor": "bad"}
+_TONES |= {"ok": "good", "warning": "warn", "alarm": "bad"}
+_NAMES = ("device", "station", "sensor", "site")  # the user's own words, whatever they spell
+_LONG_TEXT = 40  # characters from which a column wraps
+
+
+class Column(NamedTuple):
+    """A heading, the column's style (``number``, ``prose`` or ``word``), and each cell's text and tone."""
+
+    heading: str
+    kind: str
+    cells: list[tuple[str, str]]
+
+
+def columns_of(rows: pl.DataFrame) -> list[Column]:
+    """Every column of a table, as text."""
+    return [_column(series) for series in rows.iter_columns()]
+
+
+def _column(series: pl.Series) -> Column:
+    name, values = series.name, series.to_list()
+    if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
+        name = f"{name} ({series.dtype.time_zone})"
+    if series.dtype.is_numeric():
+        return Column(heading(name), "number", [(text, "") for text in _numbers(series)])
+    texts = [label(value) if name in ("pollutant", "unit") and value else _text(value) for value in values]
+    cells = [(text, "" if name.lower() in _NAMES else _TONES.get(text, "")) for text in texts]
+    return Column(heading(name), "prose" if any(len(text) > _LONG_TEXT for text in texts) else "word", cells)
+
+
+def _numbers(series: pl.Series) -> list[str]:
+    if series.name.lower() == "year":
+        return [_text(value) for value in series]
+    if series.name.lower() in ("latitude", "longitude"):
+        return [number(value, digits=7) for value in series]
+    known = series.cast(pl.Float64).drop_nulls().drop_nans()
+    if (known == known.round()).all():
+        return [number(value, digits=1) if value is None or abs(value) >= 1 else number(value) for value in series]
+    return [number(value) for value in series]
+
+
+def _text(value: Any) -> str:
+    match value:
+        case None:
+            return "–"
+        case bool():
+            return "yes" if value else "no"
+        case float():
+            return number(value)
+        case datetime():
+            return f"{value:%Y-%m-%d %H:%M}"
+        case list():
+            return ", ".join(map(_text, value))
+    return str(value)

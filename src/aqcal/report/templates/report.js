@@ -1,0 +1,75 @@
+"use strict";
+const PAPER = 690; // the printed page's width in pixels, as in report.css
+const MOST_PRINTED = 150; // with more figures than this, closed sections stay closed on paper
+const plots = [...document.querySelectorAll(".plot")];
+const defaults = JSON.parse(document.getElementById("figure-defaults").textContent);
+const touch = matchMedia("(pointer: coarse)").matches;
+const config = { displaylogo: false, modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]], showTips: false };
+
+// The inverse of encoding.py.
+function unpack(key, value) {
+  const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0)).buffer;
+  if (value?.$floats) return new Float32Array(bytes(value.$floats));
+  if (!value?.$seconds) return value;
+  const stamp = (seconds) => new Date((value.since + seconds) * 1000).toISOString().slice(0, 19);
+  return Array.from(new Uint32Array(bytes(value.$seconds)), stamp);
+}
+
+function draw(plot, width = plot.clientWidth) {
+  if (!width || plot.drawnWidth === width) return;
+  plot.drawnWidth = width;
+  const { data, layout } = JSON.parse(plot.nextElementSibling.textContent, unpack);
+  const size = { width, height: parseInt(plot.style.height) };
+  // On a phone, a drag must scroll the page.
+  Plotly.newPlot(plot, data, { template: defaults, dragmode: touch ? false : "zoom", ...layout, ...size }, config);
+}
+
+// A figure is drawn when it comes near the screen, and again if its width has changed since.
+const nearby = new IntersectionObserver(
+  (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
+  { rootMargin: "300px" },
+);
+function watch() {
+  nearby.disconnect();
+  plots.forEach((plot) => nearby.observe(plot));
+}
+watch();
+addEventListener("resize", watch);
+
+let openedToPrint = [];
+addEventListener("beforeprint", () => {
+  nearby.disconnect();
+  openedToPrint = plots.length > MOST_PRINTED ? [] : [...document.querySelectorAll("details:not([open])")];
+  openedToPrint.forEach((part) => (part.open = true));
+  for (const plot of plots.filter((plot) => !plot.closest("details:not([open])"))) {
+    draw(plot, plot.parentElement.classList.contains("wide") ? PAPER : 340);
+  }
+  // Paper does not scroll, so a wide table is made smaller.
+  for (const table of document.querySelectorAll("table")) {
+    table.style.cssText = "min-width: 0; width: min-content; font-size: 10.8px";
+    table.style.cssText = `zoom: ${Math.min(1, PAPER / table.offsetWidth)}`;
+  }
+});
+addEventListener("afterprint", () => {
+  openedToPrint.forEach((part) => (part.open = false));
+  document.querySelectorAll("table").forEach((table) => (table.style.cssText = ""));
+  watch();
+});
+
+function sortBy(heading) {
+  const sign = heading.ariaSort === "ascending" ? -1 : 1;
+  for (const other of heading.parentElement.children) other.ariaSort = null;
+  heading.ariaSort = sign > 0 ? "ascending" : "descending";
+  const text = (row) => row.cells[heading.cellIndex].textContent;
+  const amount = (row) => parseFloat(text(row).replaceAll(",", "").replaceAll("−", "-"));
+  const order = heading.classList.contains("number")
+    ? (a, b) => isNaN(amount(a)) - isNaN(amount(b)) || sign * (amount(a) - amount(b))
+    : (a, b) => sign * text(a).localeCompare(text(b), undefined, { numeric: true });
+  const body = heading.closest("table").tBodies[0];
+  body.append(...[...body.rows].sort(order));
+}
+
+addEventListener("click", ({ target }) => {
+  if (target.matches("th")) sortBy(target);
+  if (target.matches("nav a")) document.querySelector(target.hash).open = true;
+});
