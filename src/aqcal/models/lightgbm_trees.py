@@ -14,15 +14,20 @@ REPEATABLE = {"num_threads": 1, "deterministic": True, "force_col_wise": True, "
 """Settings under which the same rows always give the same trees."""
 
 
-def boosted(features: Sequence[Formula], rows: Floats, target: Floats, rounds: int, **settings: Any) -> Formula:
-    """Grow trees on `rows`, the finite values of `features`. `settings` are LightGBM's parameters."""
+def grow(rows: Floats, target: Floats, rounds: int, **settings: Any) -> Any:
+    """A ``lightgbm.Booster`` fitted to finite features. `settings` are LightGBM's parameters."""
     import lightgbm
 
-    parameters = {"objective": "l2", "use_missing": False, **REPEATABLE, **settings}
+    parameters = {"objective": "l2", "use_missing": False, "feature_pre_filter": False, **REPEATABLE, **settings}
     booster = lightgbm.Booster(parameters, lightgbm.Dataset(rows, target, params=parameters))
     for _ in range(rounds):
         booster.update()
-    return from_booster(booster, features)
+    return booster
+
+
+def boosted(features: Sequence[Formula], rows: Floats, target: Floats, rounds: int, **settings: Any) -> Formula:
+    """Trees grown on `rows`, the values of `features`, as a formula."""
+    return from_booster(grow(rows, target, rounds, **settings), features)
 
 
 def from_booster(booster: Any, features: Sequence[Formula]) -> Formula:

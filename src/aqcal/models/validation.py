@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
 from aqcal.formula import build as f
 from aqcal.formula import evaluate
 from aqcal.formula.graph import inputs
-from aqcal.models.contract import COVERAGE, Fit, Learner, Method, Model, Prediction, Training
+from aqcal.models.contract import Fit, Learner, Method, Model, Training
+from aqcal.models.intervals import fit_with_interval
 from aqcal.scoring.splits import blocked
 
 FOLDS = 5
@@ -40,22 +41,30 @@ def held_out_values(method: Method, training: Training) -> Floats:
     return values
 
 
-def validated(name: str, method: Method) -> Learner:
-    """A learner that fits `method` to every row, and takes its interval and error from blocked validation."""
+def validated(name: str, method: Method, *, fold_method: Method | None = None, fit_on: Mask | None = None) -> Learner:
+    """A learner that fits `method`, and takes its interval and its error from blocked validation.
+
+    Parameters
+    ----------
+    fold_method : Method, optional
+        A cheaper stand-in for the validation's fits.
+    fit_on : array of bool, optional
+        The only rows that any fit may use. Errors are still measured on every paired row.
+    """
 
     def learn(training: Training) -> Fit:
         require_pairs(training)
-        value = method(training)
-        used = training.paired & np.isfinite(evaluate(value, training.signals))
-        held = held_out_values(method, training)
-        errors = np.abs(held - training.truth)
-        half, mae = float(np.nanquantile(errors, COVERAGE)) * 1.5, float(np.nanmean(errors))
-        columns = {h: training.signals.columns[h] for h in inputs([value]) if h in training.signals.columns}
-        columns[str(training.target)] = training.truth
-        ranges = {h: [float(np.nanmin(x[used])), float(np.nanmax(x[used]))] for h, x in columns.items()}
-        facts = {"mae": 1.3 * mae, "validation_mae": mae, "ranges": ranges}
-        flags = {"extrapolated": f.maximum(value, 0) > ranges[str(training.target)][1]}
-        model = Model(name, training.target, value, value - half, value + half, flags, None, facts)
-        return Fit(model, Prediction(held, held - half, held + half, {}), used)
+        rows = training.paired if fit_on is None else training.paired & fit_on
+        value = method(training.only(rows))
+        used = rows & np.isfinite(evaluate(value, training.signals))
+        require_pairs(training.only(used))
+        held = held_out_values(lambda fold: (fold_method or method)(fold.only(rows)), training)
+        if not np.isfinite(held).any():
+            raise InputError(
+                f"The {name} model cannot be validated: it cannot be fitted once a block of time is left out. "
+                "Co-locate for longer, or choose a simpler model."
+            )
+        watched = [f.signal(header) for header in inputs([value])]
+        return fit_with_interval(Model(name, training.target, value), training, held, used, watched=watched)
 
     return learn

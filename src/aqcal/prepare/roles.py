@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from aqcal.formula import Formula
 from aqcal.formula import build as f
-from aqcal.quantities import HUMIDITY, POLLUTANTS, TEMPERATURE, Header
+from aqcal.quantities import HUMIDITY, PARTICLES, POLLUTANTS, TEMPERATURE, Header
 
 _WORKING = {"we", "w", "op1", "work", "working"}
 _AUXILIARY = {"aux", "ae", "op2", "auxiliary"}
@@ -30,6 +30,17 @@ class Cell(NamedTuple):
         """The signal, less the auxiliary electrode's if there is one."""
         working = f.signal(self.working)
         return working if self.auxiliary is None else working - f.signal(self.auxiliary)
+
+    @property
+    def is_particle_mass(self) -> bool:
+        """Whether the signal is a mass of particles, for which zero means clean air."""
+        header = Header.parse(self.working)
+        return header.quantity in PARTICLES and header.unit == "ug/m3"
+
+    @property
+    def is_resistance(self) -> bool:
+        """Whether the signal is a metal oxide's resistance, which follows a power of the concentration."""
+        return Header.parse(self.working).unit.lower().endswith(("ohm", "ohms", "ω"))
 
 
 Twins = tuple[Cell, ...]

@@ -1,0 +1,107 @@
+"""From a fitted blend to formulas: the value with its fallbacks, the flags, and the spreadsheet equation."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from aqcal.arrays import Mask
+from aqcal.formula import Formula
+from aqcal.formula import build as f
+from aqcal.formula.graph import constant, rewrite
+from aqcal.models.default.design import Blend, Design
+from aqcal.models.default.smoke import in_smoke
+from aqcal.models.default.sources import Selection
+from aqcal.models.lightgbm_trees import from_booster
+from aqcal.prepare.faults import healthy
+
+LEAST_WIDENING = 1.3
+"""The interval of a value that lacks a channel is at least this much wider."""
+_USEFUL = 0.7  # a fallback must cut the error of a constant to this share, or be almost as good as the whole line
+
+
+class Formulas(NamedTuple):
+    """The value; the factor by which a missing channel widens its interval; the fault flags; the linear part."""
+
+    value: Formula
+    widening: Formula
+    flags: dict[str, Formula]
+    equation: Formula
+
+
+def assemble(selection: Selection, design: Design, blend: Blend) -> Formulas:
+    """Write the fit as formulas of the raw means."""
+    own = selection.sources[0]
+    lows, highs = (bound * design.spread + design.centre for bound in (blend.low, blend.high))
+    bounded = [
+        f.clip(term.formula, low, high) if np.isfinite(low) else term.formula
+        for term, low, high in zip(design.terms, lows, highs, strict=True)
+    ]
+
+    def line_on(terms: Mask) -> Formula:
+        line = blend.regression.line(terms).unscaled(design.centre, design.spread)
+        return f.linear(
+            [x for x, used in zip(bounded, terms, strict=True) if used], line.weights[terms], line.intercept
+        )
+
+    linear = line_on(np.ones(len(bounded), dtype=bool))
+    seen = (term.formula for term, used in zip(design.terms, design.for_trees, strict=True) if used)
+    value = linear + from_booster(blend.booster, [linear, design.clock, *seen])
+    widening = constant(LEAST_WIDENING)
+    if fallbacks := [(line_on(terms), loss) for terms, loss in _fallbacks(selection, design, blend)]:
+        needed = f.missing(linear) & ~f.missing(own.level)
+        value = f.where(needed, f.first(*(line for line, _ in fallbacks)), value)
+        widening = f.where(needed, f.first(*(f.linear([line], [0], loss) for line, loss in fallbacks)), widening)
+    if own.mass is not None:
+        alone = np.array([term.kind == "own" for term in design.terms])
+        growth = np.array([t.kind == "growth" and selection.sources[t.source].role == "humidity" for t in design.terms])
+        value = in_smoke(value, f.first(line_on(alone | growth), line_on(alone)), own)
+
+    # No concentration is far below zero, so a signal that says so has failed in a way that no other test saw.
+    impossible = value < -max(np.ptp(design.y), np.abs(design.y).max())
+    value = f.where(impossible, f.MISSING, f.maximum(value, blend.floor))
+    checked = {header: healthy(header, tests) for header, tests in selection.tests.items()}
+    lacking = f.missing(f.linear(list(checked.values()), np.ones(len(checked))))
+    flags = _by_flag(selection, impossible) | {"fallback": lacking & ~f.missing(value)}
+    return Formulas(
+        value, f.where(flags["fallback"], widening, 1), flags, _unchecked(f.maximum(linear, blend.floor), checked)
+    )
+
+
+def _fallbacks(selection: Selection, design: Design, blend: Blend) -> Iterator[tuple[Mask, float]]:
+    """The subsets of terms that still give a useful line, best first, with how much each multiplies the error."""
+    sides = set(range(1, len(selection.sources)))
+    weather = {at for at in sides if selection.sources[at].is_weather}
+    losses = dict.fromkeys(
+        frozenset(lost) for lost in [*({at} for at in sides), weather, sides - weather, sides] if lost
+    )
+    steady = design.y - blend.regression.drift
+
+    def error(terms: Mask | None) -> float:
+        line = blend.regression.line(terms)
+        return float(np.abs(design.x @ line.weights + line.intercept - steady).mean()) + 1e-12
+
+    whole, constant_error = error(None), np.abs(steady - np.median(steady)).mean()
+    subsets = [np.array([term.source not in lost for term in design.terms]) for lost in losses]
+    for found, terms in sorted(((error(terms), terms) for terms in subsets), key=lambda pair: pair[0]):
+        if found <= max(_USEFUL * constant_error, LEAST_WIDENING * whole):
+            yield terms, LEAST_WIDENING * max(1.0, found / whole)
+
+
+def _by_flag(selection: Selection, impossible: Formula) -> dict[str, Formula]:
+    tests = {"invalid": [impossible]}
+    for found in selection.tests.values():
+        for name, test in found.items():
+            tests.setdefault(name, []).append(test)
+    return {name: f.any_of(found) for name, found in tests.items()}
+
+
+def _unchecked(formula: Formula, checked: dict[str, Formula]) -> Formula:
+    """The formula on the columns as they come, with no fault tests."""
+    columns = {f.signal(header).key for header in checked}
+
+    def strip(node: Formula) -> Formula:
+        is_check = node.op == "where" and node.args[1].key == f.MISSING.key and node.args[2].key in columns
+        return node.args[2] if is_check else node
+
+    return rewrite([formula], strip)[0]

@@ -1,0 +1,89 @@
+"""The fleet's shared model, for units that were never co-located."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aqcal.errors import InputError
+from aqcal.formula import build as f
+from aqcal.models.contract import Model, Training
+from aqcal.models.default.design import Design
+from aqcal.models.default.learning import FOLDS, learn, validated_fit
+from aqcal.models.default.sources import select
+from aqcal.records.clock import DAY
+from aqcal.records.signals import Signals
+from aqcal.scoring.splits import Split
+
+MOST_UNITS = 24
+"""A larger fleet is represented by so many of its units, evenly chosen."""
+UNSEEN_UNIT = 1.25
+"""A factor on errors from leaving units out, since the units left out shared their weeks with the rest."""
+UNVALIDATED = 2.0
+"""A factor on one unit's errors, where no second unit shows how much units differ. It is a guess."""
+_MOST_ROWS = 6_000
+_PAUSE = 2 * DAY  # empty rows between units, over which the terms forget the unit before
+
+
+def learn_pooled(trainings: Sequence[Training]) -> Model:
+    """One model for a fleet, on the columns that most units have. Its errors come from leaving whole units out.
+
+    ``facts["validated"]`` is false if only one unit could be used, and ``facts["units"]`` counts the units.
+    """
+    if len(trainings) == 1:
+        return lent(learn(trainings[0]).model)
+    chosen = [trainings[at] for at in np.unique(np.linspace(0, len(trainings) - 1, MOST_UNITS).round().astype(int))]
+    training, units = _end_to_end(chosen)
+    selection = select(training)
+    design = Design.of(training, selection, drifts=False).thinned(_MOST_ROWS)
+    present, unit = np.unique(units[design.rows], return_inverse=True)
+    splits = [Split(unit % FOLDS != fold, unit % FOLDS == fold) for fold in range(min(FOLDS, len(present)))]
+    if len(present) == 1 or min(split.train.sum() for split in splits) < 10:
+        return lent(learn(chosen[present[np.bincount(unit).argmax()]]).model)
+    model = validated_fit(training, selection, design, splits).model
+    return _widened(model, UNSEEN_UNIT, validated=True, units=len(present))
+
+
+def lent(model: Model) -> Model:
+    """One unit's own model as the pooled one, with a wider interval and marked unvalidated. It costs no fit."""
+    return _widened(model, UNVALIDATED, validated=False, units=1)
+
+
+def _widened(model: Model, factor: float, **facts: object) -> Model:
+    if "mae" not in model.facts:
+        raise InputError(f"The {model.name} model states no error, so it cannot serve other units.")
+    value, margin = model.value, (factor - 1) * (model.high - model.value)
+    kept = {name: fact for name, fact in model.facts.items() if name != "advice"}
+    return replace(
+        model,
+        low=f.maximum(model.low - margin, f.minimum(model.low, 0)),
+        high=model.high + margin,
+        flags={**model.flags, "pooled": ~f.missing(value)},
+        facts={**kept, "mae": factor * model.facts["mae"], **facts},
+    )
+
+
+def _end_to_end(trainings: Sequence[Training]) -> tuple[Training, np.ndarray]:
+    """The units' co-locations one after another, as if of one device, and the unit of each row."""
+    first = trainings[0]
+    pause = first.signals.period.steps(_PAUSE) + 1
+    spans = [slice(rows[0], rows[-1] + 1) for rows in (np.flatnonzero(found.paired) for found in trainings)]
+    parts = [found.signals.rows(span) for found, span in zip(trainings, spans, strict=True)]
+    counts = Counter(header for part in parts for header in part.columns)
+
+    def joined(arrays: Sequence[np.ndarray], filler: object) -> np.ndarray:
+        return np.concatenate([piece for array in arrays for piece in (array, np.full(pause, filler, array.dtype))])
+
+    columns = {
+        header: joined([part.columns.get(header, np.full(len(part), np.nan)) for part in parts], np.nan)
+        for header, count in counts.items()
+        if 2 * count >= len(parts)
+    }
+    time, logged = (
+        joined([part.time for part in parts], parts[0].time[0]),
+        joined([part.logged for part in parts], False),
+    )
+    truth = joined([found.truth[span] for found, span in zip(trainings, spans, strict=True)], np.nan)
+    units = np.repeat(np.arange(len(parts)), [len(part) + pause for part in parts])
+    return replace(first, signals=Signals("", first.signals.period, time, columns, logged), truth=truth), units

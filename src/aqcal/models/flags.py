@@ -1,0 +1,40 @@
+"""Every flag that a value can carry, and what it means."""
+
+FAULTS = {
+    "stuck": "A channel repeats the same reading.",
+    "dead": "A channel has dropped to zero, and clean air does not explain it.",
+    "saturated": "A channel is pinned at the top of its scale.",
+    "spike": "A channel jumped far beyond its usual range, and no twin confirms it.",
+    "invalid": "A reading is impossible, such as an error code or a concentration far below zero.",
+    "disagree": "Twin channels are too far apart.",
+}
+"""The flags that point to failing hardware. The value is withheld unless the healthy channels can give one."""
+
+MEANINGS = {
+    "extrapolated": "The level or the conditions lie outside those that the model was fitted on.",
+    "fitted": "The model was fitted on this period, so its error here is flattering.",
+    "fallback": "A channel is missing or faulty. The value comes from the others, with a wider interval.",
+    **FAULTS,
+    "incomplete": "Too few readings for a valid mean. The value is withheld.",
+    "pooled": "The value comes from a model that the fleet shares, not from one fitted to this unit.",
+    "checked": "The value was corrected with the known means given in --checks.",
+    "excluded": "The operator's log excludes this period. The value is withheld.",
+    "swapped": "A cell was swapped, so the model no longer holds. The value is withheld.",
+    "no_model": "There is no model for this device and pollutant. The value is withheld.",
+    # Published equations and recipes
+    "one_channel": "Only one of channels A and B reported.",
+    "saturated_air": "Humidity is 100%, where the growth of particles is undefined.",
+    "negative": "The equation gave a value below zero.",
+    "clipped": "A value below zero was raised to zero.",
+    "linear_branch": "The hybrid model answered with its line, not with its forest.",
+    "outside_limits": "Temperature, humidity or flow is beyond the recipe's filter. The value is withheld.",
+    # Networks
+    "no_station": "No station in reach reported.",
+    "short_history": "Too little recent overlap with the stations to track the sensor's level.",
+    "large_offset": "A large offset from the stations was removed. It may be drift, or a lasting local source.",
+    "poor_agreement": "The sensor follows the stations poorly.",
+    "traffic_station": "Only traffic stations are in reach, and they read above the background.",
+    "anchored": "The sensor was fitted to another sensor, not to a station.",
+    "indoor": "The sensor is indoors, where outdoor stations say nothing.",
+    "no_site": "The sensor has no coordinates.",
+}
