@@ -59,7 +59,7 @@ def on_cluster(address: str | None) -> Iterator[None]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'aqcal[cluster]'.") from None
+        raise InputError("--scheduler needs Dask. In aqcal's folder, run: pip install '.[cluster]'.") from None
     try:
         client = Client(address, timeout=PATIENCE, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from aqcal.analysis.network.correction import NAME, POOR_AGREEMENT
 from aqcal.analysis.network.fitting import NetworkFit, Scope, fit_network
 from aqcal.analysis.network.layout import Layout
-from aqcal.analysis.network.outcome import Outcome, outcome_of
+from aqcal.analysis.network.outcome import Outcome, by_group_and_season, outcome_of, with_season
 from aqcal.analysis.network.response import robust_sd
 from aqcal.analysis.network.stations import RADIUS
 from aqcal.analysis.network.validation import BESIDE, Trial, hide_stations, needed_sensors
@@ -20,14 +20,13 @@ from aqcal.models.entry import Entry
 from aqcal.quantities import Header
 from aqcal.records.clock import time_column
 from aqcal.records.signals import Signals
+from aqcal.report.blocks import Page
+from aqcal.report.network import Evidence, network_page
 from aqcal.scoring.metrics import interval_coverage, mae
 from aqcal.workflows.fit_summary import raw_reading
 from aqcal.workflows.network_run import NetworkRun
 from aqcal.workflows.stations import Feed, Supply
 from aqcal.workflows.survey import Survey
-
-if TYPE_CHECKING:
-    from aqcal.report.blocks import Page
 
 _OFTEN = 0.1  # share of a sensor's rows from which a flag is a problem of the sensor
 _PROBLEMS = {
@@ -76,14 +75,8 @@ def run_default(found: Survey, radius: float | None) -> NetworkRun:
         for row in _results(part, checked["method"] != "none")
     ]
 
-    def page(summary: Mapping[str, Any]) -> "Page":
-        from aqcal.report.network import Evidence, network_page
-
-        evidence = [
-            Evidence(part.target, part.layout.sites, part.layout.stations.sites, _days(part), part.pairs)
-            for part in parts
-        ]
-        return network_page(summary, evidence)
+    def page(summary: Mapping[str, Any]) -> Page:
+        return network_page(summary, [_evidence(part) for part in parts])
 
     return NetworkRun(
         entries,
@@ -126,9 +119,17 @@ def _pairs(trial: Trial) -> pl.DataFrame:
     )
 
 
-def _days(part: _Pollutant) -> pl.DataFrame:
-    days = [outcome.days.with_columns(device=pl.lit(name)) for name, outcome in part.fit.seen.items()]
-    return pl.concat(days) if days else pl.DataFrame()
+def _evidence(part: _Pollutant) -> Evidence:
+    layout, pairs, nothing = part.layout, part.pairs, pl.DataFrame()
+    sensors = {name: layout.sites[name] for name in layout.devices if name in layout.sites}
+    tables = [outcome.days.with_columns(device=pl.lit(name)) for name, outcome in part.fit.seen.items()]
+    days = pl.concat(tables) if tables else nothing
+    seasons = by_group_and_season(days, sensors) if tables else nothing
+    by_season = with_season(pairs).sort("season").partition_by("season") if pairs.height else []
+    errors = pl.DataFrame({"season": rows["season"][0], **_scored(rows)} for rows in by_season)
+    return Evidence(
+        part.target, sensors, layout.stations.sites, days, seasons, pairs, errors.drop("coverage", strict=False)
+    )
 
 
 def _scored(pairs: pl.DataFrame) -> dict[str, Any]:

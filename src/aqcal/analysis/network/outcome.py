@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from aqcal.analysis.network.sites import Sites
 from aqcal.arrays import Floats, Mask
 from aqcal.models.contract import Prediction, Training
-from aqcal.records.clock import DAY, Period, time_column
+from aqcal.records.clock import DAY, Period, time_column, times_of
+from aqcal.scoring.seasons import SEASONS, season_of
 
 _MAE_PER_REACH = 1 / np.log(10)  # errors of the Laplace kind: their mean size over their 90th percentile
 
@@ -66,3 +68,26 @@ def outcome_of(training: Training, prediction: Prediction, raw: Floats | None, w
         {name: count for name, marks in prediction.flags.items() if (count := int((marks & rows).sum()))},
         pl.DataFrame([time_column(Period(DAY).start(days)), pl.Series("n", counts, pl.Int32), *means]),
     )
+
+
+def by_group_and_season(days: pl.DataFrame, sites: Sites) -> pl.DataFrame:
+    """Means of the sensors' `days`, for each group and season and for ``all`` of either."""
+    groups = {name: site.group or "other" for name, site in sites.items()}
+    days = with_season(days).with_columns(group=pl.col("device").replace_strict(groups))
+    every = [days.with_columns(group=pl.lit("all")), *([days] if days["group"].n_unique() > 1 else [])]
+    means = [
+        ((column.cast(pl.Float64) * pl.col("n")).sum() / pl.col("n").filter(column.is_not_null()).sum()).fill_nan(None)
+        for column in map(pl.col, ("raw", "corrected", "background", "before", "after"))
+    ]
+    tables = [
+        part.group_by("group", "season").agg(pl.col("device").n_unique().alias("sensors"), *means)
+        for table in every
+        for part in (table, table.with_columns(season=pl.lit("all", table["season"].dtype)))
+    ]
+    return pl.concat(tables).sort(pl.col("group") != "all", "group", "season").cast({"season": pl.String})
+
+
+def with_season(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with a `season` column that sorts through the year."""
+    names = pl.Series("season", SEASONS, dtype=pl.Enum([*SEASONS, "all"]))
+    return table.with_columns(names.gather(season_of(times_of(table))[1]))

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats
+from aqcal.errors import InputError
 
 EARTH_RADIUS = 6371.0088
 """The mean radius. [km]"""
@@ -23,12 +24,15 @@ class Site(NamedTuple):
         ``indoor``, ``traffic``, or empty for any other.
     group : str
         What reports sort the device under; may be empty.
+    laboratory : (slope, intercept), optional
+        The sensor's own laboratory equation, which only serves to score a correction.
     """
 
     latitude: float
     longitude: float
     kind: str = ""
     group: str = ""
+    laboratory: tuple[float, float] | None = None
 
 
 Sites: TypeAlias = Mapping[str, Site]
@@ -48,7 +52,18 @@ def _site(row: Mapping[str, Any]) -> Site:
     stated = str(row.get("type") or "").strip().lower()
     kind = next((kind for kind, words in _KINDS.items() if any(word in stated for word in words)), "")
     by_height = "" if row.get("height") is None else "roof" if row["height"] >= _ROOF else "street"
-    return Site(row["latitude"], row["longitude"], kind, str(row.get("group") or by_height or stated))
+    return Site(row["latitude"], row["longitude"], kind, str(row.get("group") or by_height or stated), _laboratory(row))
+
+
+def _laboratory(row: Mapping[str, Any]) -> tuple[float, float] | None:
+    if row.get("lab_slope") in (None, ""):
+        return None
+    try:
+        return float(row["lab_slope"]), float(row.get("lab_intercept") or 0)
+    except ValueError:
+        raise InputError(
+            f"In --sites, the lab_slope or lab_intercept of {row['device']} is no number. Correct it or leave it empty."
+        ) from None
 
 
 def solar_zone(longitude: float) -> str:

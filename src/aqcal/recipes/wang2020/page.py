@@ -1,0 +1,163 @@
+"""The paper's tables and figures as a page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from aqcal.quantities import label
+from aqcal.recipes.wang2020 import seasons, studies
+from aqcal.recipes.wang2020.study import Study
+from aqcal.report.blocks import Block, Page, Section, Table, Verdict
+from aqcal.report.figures.clouds import points, scatter
+from aqcal.report.figures.curves import lines, time_series
+from aqcal.report.network import left_out_blocks, reading_section, sensor_map
+from aqcal.report.text import count, number
+from aqcal.scoring.seasons import SEASONS
+
+_AGAINST = {"laboratory": "laboratory-calibrated values", "station": "the nearest station"}
+
+
+def wang_page(summary: Mapping[str, Any], study: Study) -> Page:
+    """The report of ``network --recipe wang2020``."""
+    rows = summary["results"]
+    parts = {
+        "Result": [_verdict(summary, study, rows)],
+        "Sensors and their stations": _matching(summary, study, rows),
+        "Three models compared": _comparison(study),
+        "Number of trees": _sweep(study),
+        "By season": _by_season(study),
+        "Over time": _over_time(study),
+    }
+    sections = [Section(title, blocks) for title, blocks in parts.items() if blocks]
+    subtitle = f"After Wang, Lung and Liu (2020), Sensors 20(17), 5002. {summary['average']} means."
+    return Page("Network correction by a night-time forest", subtitle, [*sections, reading_section(summary)])
+
+
+def _verdict(summary: Mapping[str, Any], study: Study, rows: Sequence[Mapping[str, Any]]) -> Verdict:
+    target = study.layout.stations.target
+    whole = seasons.over_sensors(study.scores).filter(group=seasons.ALL, season=seasons.ALL)
+    errors = {model: number(rmse) for model, rmse in whole.select("model", "rmse").iter_rows()}
+    remarks = [
+        f"Against {_AGAINST[study.against]}, the sensors' mean RMSE goes from {errors.get('raw', '–')} to "
+        f"{errors.get('night', '–')} {label(target.unit)}.",
+        summary["validation"][0]["statement"],
+        "A forest gives no value above the highest that a station read at night, so it cuts strong local peaks.",
+    ]
+    if study.against == "station":
+        remarks[0] += " The forest was fitted to those same stations, which flatters this."
+    headline = f"{len(rows):,} of {count(len(study.layout.devices), 'sensor')} corrected for {label(target.name)}"
+    return Verdict(headline, "warn", remarks)
+
+
+def _matching(summary: Mapping[str, Any], study: Study, rows: Sequence[Mapping[str, Any]]) -> list[Block]:
+    layout, target = study.layout, study.layout.stations.target
+    named = {"offset": f"offset_removed ({target.unit})", "km": "distance (km)", "nearest_station": "fitted_to"}
+    named |= {"raw_mean": f"mean_before ({target.unit})", "mean": f"mean_after ({target.unit})"}
+    table = pl.DataFrame(rows).select(
+        "device", "nearest_station", "km", "rows", "raw_mean", "mean", "offset", "problem"
+    )
+    return [
+        f"Each sensor is paired with its nearest station within {layout.radius:g} km, on means that have 75% of "
+        f"their readings. {study.pool_rows:,} paired rows were pooled. Nights are 00:00 to 06:00 ({study.zone}).",
+        sensor_map(target, rows, layout.sites, layout.stations.sites),
+        Table(f"sensors-{target.name}", "The corrected sensors.", table.rename(named | {"problem": "note"})),
+        *left_out_blocks(summary, target),
+    ]
+
+
+def _comparison(study: Study) -> list[Block]:
+    target, comparison = study.layout.stations.target, study.comparison
+    title = f"({label(target.unit)})"
+    return [
+        f"All three are scored against the station on the same random splits of at most {studies.STUDY_ROWS:,} rows. "
+        "Neighbouring hours fall on both sides of such a split, so these errors are lower than on new dates.",
+        Table(
+            f"models-{target.name}",
+            f"RMSE {title} and r²: means and SDs over ten folds, and a 50/50 holdout.",
+            comparison.table,
+        ),
+        *(
+            scatter(
+                f"{model}, {side} half.",
+                rows["station"],
+                rows["value"],
+                x_title=f"Station {title}",
+                y_title=f"{model} {title}",
+            )
+            for (model, side), rows in comparison.holdout.partition_by("model", "rows", as_dict=True).items()
+        ),
+    ]
+
+
+def _sweep(study: Study) -> list[Block]:
+    if (sweep := study.sweep) is None:
+        return [f"{count(study.trees, 'tree')}, as asked with --trees."]
+    target = study.layout.stations.target
+    titles = {"rmse": f"RMSE ({label(target.unit)})", "r2": "r²", "fit_time (s)": "Time to fit (s)"}
+    return [
+        f"{study.trees} trees are the fewest whose RMSE is within 1% of the best.",
+        *(
+            lines(
+                f"{title} against the number of trees.",
+                sweep["trees"],
+                {title: sweep[name]},
+                x_title="Trees",
+                y_title=title,
+                edges={"chosen": study.trees},
+            )
+            for name, title in titles.items()
+        ),
+        Section(
+            "The sweep as a table", [Table(f"trees-{target.name}", "The holdout by number of trees.", sweep)], True
+        ),
+    ]
+
+
+def _by_season(study: Study) -> list[Block]:
+    target, against = study.layout.stations.target, _AGAINST[study.against]
+    unit = label(target.unit)
+    shown = study.scores.filter(
+        pl.col("model").is_in(["raw", "night"]), pl.col("season") != seasons.ALL, pl.col("n") > 0
+    )
+    shown = shown.sort(pl.col("season").cast(pl.Enum(SEASONS)), maintain_order=True)
+    stage = shown["model"].replace({"raw": "Before", "night": "After"})
+    return [
+        Table(f"levels-{target.name}", f"Raw readings and stations over the paired hours ({unit}).", study.levels),
+        Table(
+            f"seasons-{target.name}",
+            f"RMSE ({unit}) and r against {against}, over sensors.",
+            seasons.over_sensors(study.scores),
+        ),
+        *(
+            points(
+                f"Each sensor's {name.upper()} against {against}.",
+                shown["season"] + ", " + stage.str.to_lowercase(),
+                shown[name],
+                x_title="",
+                y_title=f"{name.upper()} ({unit})",
+                groups=stage,
+                labels=shown["device"],
+            )
+            for name in ("rmse", "mae")
+        ),
+        Section(
+            "Every sensor and season",
+            [Table(f"scores-{target.name}", f"Scores against {against}.", study.scores)],
+            True,
+        ),
+    ]
+
+
+def _over_time(study: Study) -> list[Block]:
+    title = study.layout.stations.target.label
+    return [
+        time_series(
+            f"{device}: raw, corrected and {_AGAINST[study.against]}.",
+            rows["time"],
+            {name.capitalize(): rows[name] for name in rows.columns[1:]},
+            y_title=title,
+            zone=study.zone,
+        )
+        for device, rows in study.series.items()
+    ]

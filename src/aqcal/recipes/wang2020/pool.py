@@ -1,0 +1,88 @@
+"""The paper's inputs, and the pooled rows of all sensors that its models are fitted on (W1, W2)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from aqcal.analysis.network.response import hour_of_day
+from aqcal.analysis.network.sites import Site
+from aqcal.arrays import Floats, Mask
+from aqcal.formula import Formula, evaluate, matrix
+from aqcal.formula import build as f
+from aqcal.models.contract import Training
+from aqcal.prepare.roles import Roles
+from aqcal.records.signals import Signals
+
+RADIUS = 3.0
+"""How far away the nearest station may be. [km]"""
+MOST_POOLED = 130_000
+"""About as many rows as the paper had. Larger networks are sampled down to this."""
+PLACE = ("latitude_station_match", "longitude_station_match", "distance_station_match")
+"""The columns that hold a sensor's coordinates, and its distance to its station in km."""
+
+
+def place_of(site: Site, km: float) -> dict[str, float]:
+    """The constant columns of one sensor."""
+    return dict(zip(PLACE, (site.latitude, site.longitude, km), strict=True))
+
+
+def month_and_day(zone: str) -> tuple[Formula, Formula]:
+    """The local month and day of the month, by counting years from 1 March so that the leap day comes last."""
+    day_of_era = (f.floor(f.days(zone)) + 719_468) % 146_097
+    leap_days = f.floor(day_of_era / 1460) - f.floor(day_of_era / 36_524) + f.floor(day_of_era / 146_096)
+    year = f.floor((day_of_era - leap_days) / 365)
+    day_of_year = day_of_era - (365 * year + f.floor(year / 4) - f.floor(year / 100))
+    from_march = f.floor((5 * day_of_year + 2) / 153)
+    return (from_march + 2) % 12 + 1, day_of_year - f.floor((153 * from_march + 2) / 5) + 1
+
+
+def local_hour(zone: str) -> Formula:
+    """The whole local hour in which a row starts."""
+    return f.floor(hour_of_day(zone) + 1e-6)
+
+
+def features_of(roles: Roles, zone: str) -> list[Formula]:
+    """The raw reading, temperature, humidity, month, day, hour, latitude, longitude and distance."""
+    reading = f.mean(*(cell.net for cell in roles.own[0]))
+    return [reading, *map(f.signal, roles.weather), *month_and_day(zone), local_hour(zone), *map(f.signal, PLACE)]
+
+
+def at_night(training: Training) -> Mask:
+    """The rows that start from 00:00 to 05:59 local time, when local sources are quiet."""
+    return evaluate(local_hour(training.zone), training.signals) < 6
+
+
+def taken(training: Training, rows: Mask) -> Training:
+    """Only these rows. No input of the paper looks back in time, so rows may be taken freely."""
+    signals = training.signals
+    columns = {name: values[rows] for name, values in signals.columns.items()}
+    kept = replace(signals, time=signals.time[rows], columns=columns, logged=signals.logged[rows])
+    return replace(training, signals=kept, truth=training.truth[rows])
+
+
+def at_most(training: Training, count: int, seed: int = 0) -> Training:
+    """A seeded sample of the rows, in their order."""
+    return taken(training, np.random.default_rng(seed).permutation(len(training.truth)) < count)
+
+
+def pooled(trainings: Iterable[Training], features: Sequence[Formula], sensors: int) -> Training | None:
+    """The complete rows of so many sensors as one training set, in order of time; None if there is no such row."""
+    parts = []
+    for seed, training in enumerate(trainings):
+        complete = training.paired & np.isfinite(matrix(features, training.signals)).all(axis=1)
+        if complete.any():
+            parts.append(at_most(taken(training, complete), -(-MOST_POOLED // sensors), seed))
+    if not parts:
+        return None
+    order = np.argsort(times := np.concatenate([part.signals.time for part in parts]), kind="stable")
+
+    def joined(columns: Iterable[Floats]) -> Floats:
+        return np.concatenate(list(columns))[order]
+
+    names = dict.fromkeys(name for part in parts for name in part.signals.columns)
+    columns: Mapping[str, Floats] = {
+        name: joined(part.signals.columns.get(name, part.truth * np.nan) for part in parts) for name in names
+    }
+    signals = Signals("", parts[0].signals.period, times[order], columns, np.ones(len(order), dtype=bool))
+    return replace(parts[0], signals=signals, truth=joined(part.truth for part in parts))
