@@ -60,7 +60,7 @@ def paired(sensor: ArrayLike, reference: ArrayLike) -> tuple[Floats, Floats]:
 
 def mbe(sensor: ArrayLike, reference: ArrayLike) -> float:
     """Mean bias error: positive if the sensor reads high. [unit of the values]"""
-    return _mean(np.subtract(*paired(sensor, reference)))
+    return mean_of(np.subtract(*paired(sensor, reference)))
 
 
 def mae(sensor: ArrayLike, reference: ArrayLike) -> float:
@@ -69,12 +69,12 @@ def mae(sensor: ArrayLike, reference: ArrayLike) -> float:
     >>> mae([11, 18, None], [10, 20, 30])
     1.5
     """
-    return _mean(np.abs(np.subtract(*paired(sensor, reference))))
+    return mean_of(np.abs(np.subtract(*paired(sensor, reference))))
 
 
 def rmse(sensor: ArrayLike, reference: ArrayLike) -> float:
     """Root mean square error about the 1:1 line. [unit of the values]"""
-    return _mean(np.subtract(*paired(sensor, reference)) ** 2) ** 0.5
+    return mean_of(np.subtract(*paired(sensor, reference)) ** 2) ** 0.5
 
 
 def scores(sensor: ArrayLike, reference: ArrayLike) -> dict[str, float]:
@@ -184,7 +184,7 @@ def adjusted_r2(r2_score: float, n: int, predictors: int) -> float:
 def limits_of_agreement(sensor: ArrayLike, reference: ArrayLike) -> tuple[float, float, float]:
     """Bland and Altman's lines for sensor minus reference: the mean less 1.96 SD, the mean, the mean plus 1.96 SD."""
     errors = np.subtract(*paired(sensor, reference))
-    mean, reach = _mean(errors), 1.96 * float(errors.std(ddof=1)) if len(errors) > 1 else np.nan
+    mean, reach = mean_of(errors), 1.96 * float(errors.std(ddof=1)) if len(errors) > 1 else np.nan
     return mean - reach, mean, mean + reach
 
 
@@ -192,7 +192,7 @@ def interval_coverage(low: ArrayLike, high: ArrayLike, reference: ArrayLike) -> 
     """The share of reference values that lie inside their interval, ends included."""
     low, high, x = (np.asarray(values, dtype=float) for values in (low, high, reference))
     known = np.isfinite(low) & np.isfinite(high) & np.isfinite(x)
-    return _mean(((low <= x) & (x <= high))[known])
+    return mean_of(((low <= x) & (x <= high))[known])
 
 
 def ratio(numerator: Any, divisor: Any) -> Any:
@@ -206,8 +206,10 @@ def centred(values: Floats) -> Floats:
     return shifted - shifted.mean()
 
 
-def _mean(values: np.ndarray) -> float:
-    return float(values.mean()) if len(values) else np.nan
+def mean_of(values: np.ndarray) -> float:
+    """The mean of the finite values; NaN if there is none."""
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if known.size else np.nan
 
 
 def _ranks(values: Floats) -> Floats:
@@ -219,4 +221,4 @@ def _ranks(values: Floats) -> Floats:
 def _within_factor_of_two(y: Floats, x: Floats) -> float:
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         factor = (y / x)[(x != 0) | (y != 0)]
-    return _mean((factor >= 0.5) & (factor <= 2))
+    return mean_of((factor >= 0.5) & (factor <= 2))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from aqcal.scoring.metrics import centred, paired
+from aqcal.scoring.quantiles import student_t
 
 
 class Line(NamedTuple):
@@ -23,9 +24,7 @@ class Line(NamedTuple):
 
     def slope_interval(self, confidence: float = 0.95) -> tuple[float, float]:
         """The slope's confidence interval, if the residuals are independent."""
-        from scipy.special import stdtrit
-
-        reach = float(stdtrit(self.n - 2, (1 + confidence) / 2)) * self.u_slope
+        reach = student_t((1 + confidence) / 2, max(self.n - 2, 1)) * self.u_slope
         return self.slope - reach, self.slope + reach
 
 

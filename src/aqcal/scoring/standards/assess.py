@@ -1,0 +1,118 @@
+"""Which verdicts there are, and how to get them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from aqcal.errors import require_choice
+from aqcal.quantities import POLLUTANTS
+from aqcal.scoring.comparison import Comparison
+from aqcal.scoring.standards import cen, directives, epa, gde, guidebook, limits, naaqs
+from aqcal.scoring.standards.thresholds import Threshold, celsius_of, thresholds, unit_of
+from aqcal.scoring.standards.trial import Trial
+from aqcal.scoring.standards.verdicts import Criterion, Verdict
+
+
+class Level(NamedTuple):
+    """One verdict of a standard. It exists for the pollutants that have the threshold `needs`."""
+
+    title: str
+    needs: str
+    judge: Callable[[Trial], list[Criterion]]
+
+
+def _objective(year: int, level: str, title: str) -> Level:
+    judge = directives.objectives_2008 if year == 2008 else directives.objectives_2024
+    return Level(f"EU {year}: {title}", "year_share", partial(judge, level=level))
+
+
+LEVELS = {
+    "epa-targets": Level("US EPA: sensor targets", "rmse", epa.targets),
+    "epa-design": Level("US EPA: test design", "rmse", epa.design),
+    **{
+        f"guidebook-tier{number}": Level(
+            f"Guidebook: {title}", f"tier{number}_error", partial(guidebook.tier, number=number)
+        )
+        for number, title in guidebook.TIERS.items()
+    },
+    "eu2008-fixed": _objective(2008, "fixed", "fixed measurement"),
+    "eu2008-indicative": _objective(2008, "indicative", "indicative measurement"),
+    "eu2008-objective": _objective(2008, "objective", "objective estimation"),
+    "eu2024-fixed": _objective(2024, "fixed", "fixed measurement"),
+    "eu2024-indicative": _objective(2024, "indicative", "indicative measurement"),
+    "gde-supplied": Level("Equivalence: as supplied", "limit", partial(gde.equivalence, corrected=False)),
+    "gde-corrected": Level("Equivalence: after correction", "limit", partial(gde.equivalence, corrected=True)),
+    "gde-design": Level("Equivalence: test design", "comparisons", gde.design),
+    **{
+        f"cen-class{number}": Level(
+            f"CEN/TS 17660: Class {number} field criteria", "limit", partial(cen.field_class, number=number)
+        )
+        for number in (1, 2, 3)
+    },
+    "cen-design": Level("CEN/TS 17660: test design", "limit", cen.design),
+    "naaqs-levels": Level("US NAAQS-form statistics", "epa.rmse", naaqs.statistics),
+    "eu2008-limits": Level("EU 2008: limit values", "year_share", limits.limit_values),
+    "eu2024-limits": Level("EU 2024: limit values for 2030", "year_share", limits.limit_values),
+    "who-guidelines": Level("WHO 2021: guidelines", "year_share", limits.limit_values),
+}
+ABOUT_THE_AIR = ("naaqs-levels", "eu2008-limits", "eu2024-limits", "who-guidelines")
+"""The verdicts that judge the measured air. All others judge the sensors."""
+
+PRINCIPAL = {
+    "epa": "epa-targets",
+    "guidebook": "guidebook-tier3",
+    "naaqs": "naaqs-levels",
+    "eu2008": "eu2008-indicative",
+    "eu2024": "eu2024-indicative",
+    "gde": "gde-supplied",
+    "cen": "cen-class1",
+    "who": "who-guidelines",
+}
+"""Each standard, and the verdict that a check of it looks at."""
+REGIONS = {"us": ("epa", "guidebook", "naaqs"), "eu": ("eu2008", "eu2024", "gde", "cen")}
+"""Groups of standards. A check of one looks at its first."""
+
+
+def selected(standards: Sequence[str] | None) -> list[str]:
+    """The verdicts that these regions, standards or verdicts' names stand for. None selects all."""
+    names = _names(standards)
+    wanted = {standard for name in names for standard in REGIONS.get(name, [name])}
+    return [level for level in LEVELS if not names or level in wanted or level.partition("-")[0] in wanted]
+
+
+def checked(standards: Sequence[str] | None) -> list[str]:
+    """The verdicts that decide a check of these regions, standards or verdicts. None checks both regions."""
+    firsts = (REGIONS.get(name, [name])[0] for name in _names(standards) or REGIONS)
+    return list(dict.fromkeys(PRINCIPAL.get(name, name) for name in firsts))
+
+
+def assess(
+    comparisons: Sequence[Comparison],
+    standards: Sequence[str] | None = None,
+    table: Mapping[str, Threshold] | None = None,
+) -> list[Verdict]:
+    """Every selected verdict, for each pollutant that its standard covers. `table` replaces the thresholds."""
+    table, names, verdicts = table or thresholds(), selected(standards), []
+    fine = {
+        c.device: c.converted("ug/m3", 20) for c in comparisons if c.target.name == "pm25" and c.target.is_concentration
+    }
+    for pollutant in POLLUTANTS:
+        sensors = [comparison for comparison in comparisons if comparison.target.quantity == pollutant]
+        known = all(sensor.target.is_concentration for sensor in sensors)
+        for name in names if sensors else ():
+            standard, _, level = name.partition("-")
+            unit, celsius = unit_of(standard, pollutant), celsius_of(standard)
+            converted = [sensor.converted(unit, celsius) for sensor in sensors] if known else sensors
+            trial = Trial(standard, pollutant, converted, table, fine)
+            if LEVELS[name].needs in trial:
+                criteria = LEVELS[name].judge(trial) if known else [Criterion(name="Unit", doubt="unit unknown")]
+                verdicts.append(Verdict(standard, level, LEVELS[name].title, pollutant, criteria))
+    return verdicts
+
+
+def _names(standards: Sequence[str] | None) -> list[str]:
+    texts = [standards] if isinstance(standards, str) else standards or ()
+    names = [name.strip().lower() for text in texts for name in text.split(",")]
+    for name in names:
+        require_choice(name, [*REGIONS, *PRINCIPAL, *LEVELS], what="--standard")
+    return names

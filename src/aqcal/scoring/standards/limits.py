@@ -1,0 +1,130 @@
+"""The EU's limit values and the WHO's guidelines, applied to the sensor's and the reference's values alike."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from aqcal.arrays import Floats, Times
+from aqcal.records.clock import DAY, HOUR
+from aqcal.scoring.comparison import Comparison
+from aqcal.scoring.days import month_lengths, months_of, round_half_up, years_of
+from aqcal.scoring.metrics import mean_of, ratio
+from aqcal.scoring.standards.trial import Trial
+from aqcal.scoring.standards.verdicts import Criterion, amount
+
+_COUNTED = {"hour": "Hours", "8h": "Days with an 8-hour mean", "day": "Days"}
+_AVERAGED = {"year": "Annual mean", "season": "Peak-season mean"}
+OZONE_YEARS = 3
+SEASON_MONTHS = 6
+
+
+class Series(NamedTuple):
+    """Both sides' values, with a row for each date."""
+
+    dates: Times
+    sensor: Floats
+    reference: Floats
+
+
+def peak_season_mean(dates: Times, maxima: Floats) -> float:
+    """The mean of one year's daily 8-hour maxima over its six highest consecutive months, which may wrap round."""
+    known = np.isfinite(maxima)
+    months = months_of(dates[known])
+    runs = (np.arange(12)[:, None] + np.arange(SEASON_MONTHS)) % 12
+    sums, counts = (np.bincount(months, weights, minlength=12)[runs] for weights in (maxima[known], None))
+    filled = (counts > 0).sum(axis=1)
+    return float(np.fmax.reduce(ratio(sums.sum(axis=1), counts.sum(axis=1))[filled == filled.max()]))
+
+
+def limit_values(trial: Trial) -> list[Criterion]:
+    """Each limit in each calendar year. Too many exceedances fail in any year; all else needs a complete one."""
+    criteria = []
+    for sensor in trial.sensors:
+        for period in (period for period in (*_COUNTED, *_AVERAGED) if period in trial):
+            if obstacle := trial.too_coarse(sensor, DAY if period in ("day", "year") else HOUR):
+                criteria.append(Criterion(name=_title(trial, period, period), device=sensor.device, doubt=obstacle))
+                continue
+            series = _series(sensor, period)
+            criteria += _deciding(trial, period, list(_by_year(trial, sensor.device, period, period, series)), sensor)
+            for level in (f"{period}_interim{number}" for number in range(1, 5)):
+                if level in trial:
+                    criteria += [
+                        replace(c, advisory=True) for c in _by_year(trial, sensor.device, period, level, series)
+                    ]
+    return criteria
+
+
+def _series(sensor: Comparison, period: str) -> Series:
+    if period == "day" or not sensor.can_give(HOUR):
+        daily = sensor.averaged(DAY)
+        return Series(daily.dates, daily.sensor, daily.reference)
+    y, x = (days.hours if period in ("hour", "year") else days.highest_running_means() for days in sensor.days)
+    return Series(sensor.days[0].dates, y, x)
+
+
+def _title(trial: Trial, period: str, level: str) -> str:
+    interim = f" (interim target {level[-1]})" if level != period else ""
+    return (
+        f"{_COUNTED[period]} above {amount(trial[level], trial.unit)}" if period in _COUNTED else _AVERAGED[period]
+    ) + interim
+
+
+def _by_year(trial: Trial, device: str, period: str, level: str, series: Series) -> Iterator[Criterion]:
+    years, limit = years_of(series.dates), trial[level]
+    for year in np.unique(years).tolist():
+        dates, own, reference = (values[years == year] for values in series)
+        share = 100 * np.isfinite(own).sum() / (month_lengths(year).sum() * own[0].size)
+        if not share:
+            continue
+        if trial.standard != "who" and period in _COUNTED:
+            own, reference = (round_half_up(values, _decimals(limit)) for values in (own, reference))
+        value, theirs = (_statistic(period, dates, values, limit) for values in (own, reference))
+        if trial.standard != "who" and period == "year":
+            value, theirs = (float(round_half_up(mean, _decimals(limit))) for mean in (value, theirs))
+        bound = f"{period}_allowed" if period in _COUNTED else level
+        settled = share >= trial["year_share"] or (period in _COUNTED and value > _allowed_at_once(trial, bound))
+        doubt = (
+            ""
+            if settled
+            else f"too few days: values for {math.floor(share)}% of {year}, {trial['year_share']:g}% needed"
+        )
+        title = f"{_title(trial, period, level)} in {year}"
+        yield trial.criterion(title, value, high=bound, using=[level], reference=theirs, device=device, doubt=doubt)
+
+
+def _statistic(period: str, dates: Times, values: Floats, limit: float) -> float:
+    if period in _COUNTED:
+        return float(np.sum(values > limit)) if np.isfinite(values).any() else math.nan
+    return peak_season_mean(dates, values) if period == "season" else mean_of(values)
+
+
+def _decimals(limit: float) -> int:
+    return len(f"{limit:g}".partition(".")[2])
+
+
+def _is_ozone_target(trial: Trial) -> bool:
+    return trial.pollutant == "o3" and trial.standard != "who"
+
+
+def _allowed_at_once(trial: Trial, bound: str) -> float:
+    """The count above which part of one year already settles the matter."""
+    return trial[bound] * (OZONE_YEARS if _is_ozone_target(trial) else 1)
+
+
+def _deciding(trial: Trial, period: str, years: list[Criterion], sensor: Comparison) -> list[Criterion]:
+    """Let the years that can be judged decide, if there are any. The ozone target is a mean over up to three."""
+    title = _title(trial, period, period)
+    if not years:
+        return [Criterion(name=title, device=sensor.device, doubt="too few days: none is complete")]
+    judged = [year for year in years if not year.doubt]
+    if judged and _is_ozone_target(trial):
+        latest = judged[-OZONE_YEARS:]
+        value, reference = np.mean([(year.value, year.reference) for year in latest], axis=0).tolist()
+        mean = replace(
+            latest[-1], name=f"{title}, a year", value=value, reference=reference, note=f"mean of {len(latest)}"
+        )
+        return [mean, *(replace(year, advisory=True) for year in years)]
+    return [replace(year, advisory=bool(judged and year.doubt)) for year in years]

@@ -1,0 +1,208 @@
+"""Criteria, and the verdicts that they add up to."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from aqcal.quantities import label
+from aqcal.scoring.standards.thresholds import Threshold
+
+Status: TypeAlias = Literal["met", "not met", "not assessable"]
+
+_SEVERITY = {"met": 0, "not assessable": 1, "not met": 2}
+_SLACK = 1e-9  # so that a value on an inclusive bound is not failed by a rounding error
+
+
+@dataclass(kw_only=True)
+class Criterion:
+    """One measured value against its bounds.
+
+    Attributes
+    ----------
+    device : str or None
+        None for a criterion of all the sensors together.
+    ideal : float
+        What a perfect sensor would score; it sets the scale on which criteria are ranked.
+    strict : bool
+        Whether a value on the bound fails.
+    doubt : str
+        Why the criterion cannot be judged. The value may be known all the same.
+    alternative : Criterion, optional
+        Meeting this one instead is enough.
+    advisory : bool
+        Shown, but with no say in the verdict.
+    reference : float
+        The same statistic of the reference, for a criterion about the air.
+    """
+
+    name: str
+    value: float = math.nan
+    low: float = -math.inf
+    high: float = math.inf
+    unit: str = ""
+    device: str | None = None
+    ideal: float = 0.0
+    strict: bool = False
+    doubt: str = ""
+    alternative: "Criterion | None" = None
+    advisory: bool = False
+    reference: float = math.nan
+    note: str = ""
+    thresholds: Sequence[Threshold] = ()
+
+    @property
+    def within(self) -> bool:
+        """Whether the value, or the alternative's, lies within its bounds."""
+        slack = -_SLACK if self.strict else _SLACK
+        return self.low - slack <= self.value <= self.high + slack or bool(self.alternative and self.alternative.within)
+
+    @property
+    def status(self) -> Status:
+        """Met, not met, or not assessable."""
+        if self.doubt or math.isnan(self.value):
+            return "not assessable"
+        return "met" if self.within else "not met"
+
+    @property
+    def strain(self) -> float:
+        """How far the value has gone from the ideal, as a share of the way to the bound."""
+        if math.isnan(self.value):
+            return math.inf
+        if math.isinf(self.ideal):
+            used, room = self.low, self.value
+        else:
+            used, room = abs(self.value - self.ideal), abs((self.high, self.low)[self.value < self.ideal] - self.ideal)
+        strain = used / room if room > 0 else math.inf if used else 0.0
+        return min(strain, self.alternative.strain) if self.alternative else strain
+
+    @property
+    def basis(self) -> str:
+        """``overridden`` or ``unconfirmed`` if any of the thresholds is, else ``sourced``."""
+        found = {threshold.basis for threshold in self.thresholds} | {self.alternative and self.alternative.basis}
+        return next((basis for basis in ("overridden", "unconfirmed") if basis in found), "sourced")
+
+    @property
+    def needed(self) -> str:
+        """The bounds in words: ``≤ 7 µg/m³``."""
+        if math.isfinite(self.low) and math.isfinite(self.high):
+            return f"{self.low:g} to {amount(self.high, self.unit)}"
+        if math.isfinite(self.high):
+            return f"{'<' if self.strict else '≤'} {amount(self.high, self.unit)}"
+        return f"{'>' if self.strict else '≥'} {amount(self.low, self.unit)}" if math.isfinite(self.low) else ""
+
+    @property
+    def finding(self) -> str:
+        """The value and the bounds in words, or why there is no answer."""
+        if self.status == "not assessable":
+            return self.doubt or f"{self.name} is undefined: too few pairs, or a constant series"
+        # Show as many digits as it takes to tell the value from a bound that it misses.
+        digits = next((n for n in (3, 4, 5) if float(f"{self.value:.{n}g}") not in (self.low, self.high)), 6)
+        text = f"{self.name} is {amount(self.value, self.unit, digits)}, needed {self.needed}"
+        return f"{text}; or {self.alternative.finding}" if self.alternative else text
+
+    def to_dict(self) -> dict[str, Any]:
+        """The criterion as plain values."""
+        found = {
+            "criterion": self.name,
+            "device": self.device,
+            "status": self.status,
+            "value": float(self.value),
+            "reference": float(self.reference),
+            "unit": self.unit,
+            "low": self.low,
+            "high": self.high,
+            "advisory": self.advisory,
+            "basis": self.basis,
+            "note": "; ".join(filter(None, (self.doubt, self.note))),
+        }
+        return found | ({"alternative": self.alternative.to_dict()} if self.alternative else {})
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether the sensors meet one level of one standard, for one pollutant.
+
+    It is not met if any criterion is not, else not assessable if any is, else met.
+    """
+
+    standard: str
+    level: str
+    title: str
+    pollutant: str
+    criteria: Sequence[Criterion] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """What ``--standard`` calls it."""
+        return f"{self.standard}-{self.level}"
+
+    @cached_property
+    def limiting(self) -> Criterion:
+        """The criterion that decides: the worst miss, or else the nearest to one."""
+        return worst(criterion for criterion in self.criteria if not criterion.advisory)
+
+    @property
+    def status(self) -> Status:
+        """Met, not met, or not assessable."""
+        return self.limiting.status
+
+    @cached_property
+    def devices(self) -> dict[str, Status]:
+        """Each device's status on its own criteria, leaving aside those of the sensors together."""
+        found: dict[str, Status] = {}
+        for criterion in self.criteria:
+            if criterion.device is not None and not criterion.advisory:
+                found[criterion.device] = max(
+                    found.get(criterion.device, "met"), criterion.status, key=_SEVERITY.__getitem__
+                )
+        return found
+
+    @property
+    def reason(self) -> str:
+        """The limiting criterion in words, with its device if there are several."""
+        device = self.limiting.device
+        return self.limiting.finding + (f" ({device})" if device and len(self.devices) > 1 else "")
+
+    @property
+    def basis(self) -> str:
+        """``overridden`` or ``unconfirmed`` if a threshold with a say in the verdict is, else ``sourced``."""
+        found = {criterion.basis for criterion in self.criteria if not criterion.advisory}
+        return next((basis for basis in ("overridden", "unconfirmed") if basis in found), "sourced")
+
+    def worst_of_each(self) -> list[Criterion]:
+        """For each kind of criterion, that of the device which does worst."""
+        kinds: dict[str, list[Criterion]] = {}
+        for criterion in self.criteria:
+            kinds.setdefault(criterion.name, []).append(criterion)
+        return [worst(criteria) for criteria in kinds.values()]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdict as plain values, for ``summary.json``."""
+        return {
+            "standard": self.name,
+            "title": self.title,
+            "pollutant": self.pollutant,
+            "status": self.status,
+            "limited_by": self.limiting.name,
+            "reason": self.reason,
+            "basis": self.basis,
+            "devices": self.devices,
+            "criteria": [criterion.to_dict() for criterion in self.worst_of_each()],
+        }
+
+
+def worst(criteria: Iterable[Criterion]) -> Criterion:
+    """The criterion with the worst status and, among those, the most strain."""
+    return max(criteria, key=lambda criterion: (_SEVERITY[criterion.status], criterion.strain))
+
+
+def amount(value: float, unit: str, digits: int = 4) -> str:
+    """A number with its unit, as people write it.
+
+    >>> amount(25.0, "%"), amount(1234.56, "ug/m3", 3)
+    ('25%', '1235 µg/m³')
+    """
+    number = f"{value:.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value + 0:.{digits}g}"
+    return f"{number}%" if unit == "%" else f"{number} {label(unit)}".rstrip()
