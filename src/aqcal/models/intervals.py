@@ -1,5 +1,6 @@
 """The error to expect in the field, and the interval and range flag that go with it, for any model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,60 +12,72 @@ from aqcal.formula import build as f
 from aqcal.models.advice import advice_on
 from aqcal.models.contract import COVERAGE, Fit, Model, Prediction, Training
 from aqcal.quantities import PARTICLES
+from aqcal.records.clock import DAY
 
 SEASON_DAYS = 60.0
 """The age of the calibration for which `mae` is stated."""
-DRIFT = {"gas": 0.14, "particles": 0.08}
-"""The error that a season of drift and new weather adds, as a share of the level."""
+NEW_WEATHER = {"gas": 1.2, "particles": 0.15}
+"""The variance that a season in the field adds after 28 days of co-location, as a share of the validation's."""
+LEAST_DRIFT = 0.03
+"""The error that a season adds to even the best sensor, as a share of the mean level."""
 PER_RANGE = 1.0
 """How much the interval widens when the inputs lie one whole fitted range outside that range."""
 MARGIN = 0.1
 """How far outside the fitted range, as a share of it, a row is still not flagged."""
 _LONGEST_AGE = 730.0
 _LEAST_RATIO = 2.06  # of the 90% half-width to the mean absolute error, for normal errors
+_DOUBT = 1.15  # the field's error is itself only an estimate
 
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """The mean absolute error at a level: what blocked validation saw, and drift that grows like a random walk."""
+    """The mean absolute error by level, as blocked validation saw it, and what the field makes of it.
+
+    Attributes
+    ----------
+    ratio : float
+        The half-width of the interval over the mean absolute error.
+    validation_mae, field_mae : float
+        The error in the co-location, and that to expect a season later at the same levels.
+    """
 
     base: float
     per_level: float
-    drift: float
-    typical: float
     ratio: float
-    """The half-width of the interval, over the mean absolute error."""
+    validation_mae: float
+    field_mae: float
 
     @classmethod
-    def fit(cls, held: Floats, truth: Floats, drift: float) -> "ErrorModel":
+    def fit(cls, held: Floats, truth: Floats, added_variance: float) -> "ErrorModel":
         """Learn from held-out values and the reference on the same rows."""
         errors, levels = np.abs(held - truth), np.maximum(held, 0)
         typical = float(np.abs(truth).mean())
-        mean = float(errors.mean()) + 1e-9 * typical
-        upper = levels > np.median(levels)
-        slope = 0.0
+        mean = float(errors.mean()) + 1e-12 * typical
+        upper, slope = levels > np.median(levels), 0.0
         if upper.any():
             slope = (errors[upper].mean() - errors[~upper].mean()) / (levels[upper].mean() - levels[~upper].mean())
         # Between a fifth and four fifths of the error is taken to grow with the level.
         share = float(np.clip(slope * levels.mean() / mean, 0.2, 0.8))
         base, per_level = (1 - share) * mean, share * mean / max(float(levels.mean()), typical / 2)
-        ratio = float(np.quantile(errors / (base + per_level * levels), COVERAGE))
-        return cls(base, per_level, drift, typical, max(ratio, _LEAST_RATIO))
+        ratio = max(_LEAST_RATIO, float(np.quantile(errors / (base + per_level * levels), COVERAGE)))
+        return cls(
+            base, per_level, ratio, mean, math.hypot(mean * math.sqrt(1 + added_variance), LEAST_DRIFT * typical)
+        )
 
-    def seen(self, level: Floats) -> Floats:
-        """The error in the co-location."""
-        return self.base + self.per_level * np.maximum(level, 0)
+    def held_out(self, held: Floats) -> Prediction:
+        """Held-out values with the interval of the co-location itself."""
+        half = self.ratio * (self.base + self.per_level * np.maximum(held, 0))
+        return Prediction(held, held - half, held + half, {})
 
-    def expected(self, level: Formula, age: Operand) -> Formula:
-        """The error `age` days away from the co-location. Drift moves the zero as much as the gain."""
-        level = f.maximum(level, 0)
-        seen, drifted = self.base + self.per_level * level, self.drift / 2 * (self.typical + level)
-        return f.sqrt(seen * seen + drifted * drifted * (age / SEASON_DAYS))
+    def half_width(self, level: Formula, age: Formula) -> Formula:
+        """Half the interval, `age` days from the co-location.
 
-    @property
-    def field_mae(self) -> float:
-        """The error at the co-location's mean level, a season later."""
-        return float(np.hypot(self.seen(np.float64(self.typical)), self.drift * self.typical))
+        Half of the field's added variance comes at once, with new weather. The rest grows like a random walk.
+        """
+        added = ((self.field_mae / self.validation_mae) ** 2 - 1) / 2
+        scale = _DOUBT * self.ratio
+        seen = f.linear([f.maximum(level, 0)], [scale * self.per_level], scale * self.base)
+        return seen * f.sqrt(f.linear([age], [added / SEASON_DAYS], 1 + added))
 
 
 def fit_with_interval(
@@ -86,24 +99,24 @@ def fit_with_interval(
     truth, value = training.truth, model.value
     scored = np.isfinite(held) & training.paired
     kind = "particles" if training.target.quantity in PARTICLES else "gas"
-    errors = ErrorModel.fit(held[scored], truth[scored], DRIFT[kind])
+    length = max(1.0, used.sum() * training.signals.period.length / DAY)
+    errors = ErrorModel.fit(held[scored], truth[scored], NEW_WEATHER[kind] * math.sqrt(28 / length))
     days, *columns = matrix([f.days(), *watched], training.signals)[used].T
     age = f.clip(f.maximum(f.days() - days.max(), days.min() - f.days()), 0, _LONGEST_AGE)
     above = f.maximum(value - truth[used].max(), 0) / float(np.ptp(truth[used]) or 1)
     distance = _distance(watched, columns)
-    half = errors.ratio * errors.expected(value, age) * (1 + PER_RANGE * f.minimum(distance + above, 2)) * widening
-    flags = {"extrapolated": (above + distance > MARGIN), **model.flags}
+    half = errors.half_width(value, age) * (1 + PER_RANGE * f.minimum(distance + above, 2)) * widening
+    flags = {"extrapolated": above + distance > MARGIN, **model.flags}
     facts = {
         "mae": errors.field_mae,
-        "validation_mae": float(np.abs(held - truth)[scored].mean()),
+        "validation_mae": errors.validation_mae,
         "ranges": _ranges(model, training, used),
         "advice": advice_on(training, used, held),
         **model.facts,
     }
     low = f.maximum(value - half, f.minimum(value - half / 100, min(0.0, truth[used].min())))
     model = Model(model.name, model.target, value, low, value + half, flags, model.equation, facts)
-    held_half = errors.ratio * errors.seen(held)
-    return Fit(model, Prediction(held, held - held_half, held + held_half, {}), used)
+    return Fit(model, errors.held_out(held), used)
 
 
 def _distance(watched: Sequence[Formula], columns: Sequence[Floats]) -> Formula:
