@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Ints, Times
+from aqcal.arrays import Floats, Ints, Times
 from aqcal.errors import InputError
 
 TIME = pl.Datetime("us", "UTC")
@@ -73,6 +73,14 @@ def local_times(times: Times, zone: str | None) -> Times:
         return times + np.timedelta64(found.utcoffset(None))
     aware = pl.Series(times).dt.replace_time_zone("UTC").dt.convert_time_zone(str(found))
     return aware.dt.replace_time_zone(None).to_numpy()
+
+
+def clock_changes(zone: str) -> tuple[Floats, Floats]:
+    """When each of a zone's offsets starts, from 2000 to 2060, and that offset. [Unix seconds, s]"""
+    times = np.arange(np.datetime64("2000", "us"), np.datetime64("2060", "us"), np.timedelta64(30, "m"))
+    offsets = (local_times(times, zone) - times) / np.timedelta64(1, "s")
+    changes = np.flatnonzero(np.diff(offsets, prepend=np.nan))
+    return times[changes].astype("datetime64[s]").astype(float), offsets[changes]
 
 
 def standard_offset(zone: str | None, when: np.datetime64) -> timedelta:

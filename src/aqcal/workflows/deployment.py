@@ -7,14 +7,13 @@ from datetime import date
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats
 from aqcal.errors import Doubt, InputError
-from aqcal.files import PathName
 from aqcal.models.entry import Entry
 from aqcal.prepare.cleaning import blank_outside
 from aqcal.quantities import Header, conversion_factor
@@ -27,15 +26,15 @@ from aqcal.records.clock import Period, parse_bound, parse_duration, times_of
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
-from aqcal.storage.model_file import ModelFile
 from aqcal.workflows.alignment import require_same_clock
-from aqcal.workflows.calibration import Calibration, load
+from aqcal.workflows.calibration import Calibration
+from aqcal.workflows.model_source import ModelSource as ModelSource
+from aqcal.workflows.model_source import Settings, equation_named, fitted, published
 from aqcal.workflows.sides import (
     Sides,
     beside,
     column_pairs,
     headers_named,
-    listed,
     paths_of,
     read_log,
     reference_of,
@@ -44,9 +43,6 @@ from aqcal.workflows.sides import (
     sensor_options,
     shifted,
 )
-
-ModelSource: TypeAlias = Calibration | PathName
-"""A calibration, its file, or the name of a published equation."""
 
 _CLOCK = ("timezone", "shift")
 _LAYOUT = ("stamps", "date_order", "device_from", "format")
@@ -209,22 +205,18 @@ def deploy(
     end: str | date | None = None,
     log: Sources | None = None,
     average: str | None = None,
-    settings: Sequence[str] | Mapping[str, Any] | None = None,
+    settings: Settings = None,
     options: Mapping[str, Any],
 ) -> Deployment:
     """Open a model and read the sensor files for it. `options` are those of `PairOptions`."""
-    from aqcal.models.published import NAMES
-
-    is_equation = isinstance(model, str) and model.lower() in NAMES and not Path(model).is_file()
-    if is_equation:
+    if name := equation_named(model):
         dataset = _read(sensor, options)
-        calibration = _published(str(model).lower(), dataset, average, settings, options.get("timezone"))
+        period = choose_period(average, [next(iter(dataset.parts()))], options.get("timezone"))
+        calibration = _equation_for(dataset, name, period, settings)
         notes = list(calibration.notes)
     else:
-        if isinstance(model, str) and not Path(model).exists():
-            raise InputError(f"There is no model file {model}. Give a model.aqcal, or an equation: {', '.join(NAMES)}.")
-        calibration = model if isinstance(model, Calibration) else load(model)
-        _refuse_settings(calibration.contents.period, average, settings)
+        calibration = fitted(model, settings)
+        _require_own_period(calibration.contents.period, average)
         dataset, options, notes = _read_as_fitted(sensor, options, calibration.contents.reading)
     sides = beside(dataset, reference, options) if reference is not None or options.get("reference_column") else None
     datasets = sides.datasets if sides else [dataset]
@@ -255,23 +247,21 @@ def _read(sensor: Sources, options: Mapping[str, Any], remembered: Sequence[str]
 
 
 def _read_as_fitted(
-    sensor: Sources, given: Mapping[str, Any], fitted: Mapping[str, Any]
+    sensor: Sources, given: Mapping[str, Any], before: Mapping[str, Any]
 ) -> tuple[Dataset, Mapping[str, Any], list[str]]:
     """Read with the options of the fit, where none is given. Those of layout hold only for files with its headers."""
     given = {name: value for name, value in given.items() if value is not None}
     clock, layout = (
-        {name: fitted[name] for name in names if fitted.get(name) and name not in given} for names in (_CLOCK, _LAYOUT)
+        {name: before[name] for name in names if before.get(name) and name not in given} for names in (_CLOCK, _LAYOUT)
     )
-    dataset = _read(sensor, clock | layout | given, fitted.get("column", ()))
-    if layout and not set(fitted.get("headers", ())) <= set(dataset.origins.values()):
-        dataset, layout = _read(sensor, clock | given, fitted.get("column", ())), {}
+    dataset = _read(sensor, clock | layout | given, before.get("column", ()))
+    if layout and not set(before.get("headers", ())) <= set(dataset.origins.values()):
+        dataset, layout = _read(sensor, clock | given, before.get("column", ())), {}
     moving = [f"--{name}={value}" for name, value in (clock | layout).items() if name in ("stamps", "shift")]
     return dataset, clock | layout | given, [f"Read as at the fit, with {' '.join(moving)}."] if moving else []
 
 
-def _refuse_settings(period: Period, average: str | None, settings: Any) -> None:
-    if settings:
-        raise InputError("--set is for published equations. A fitted model has no settings; leave it out.")
+def _require_own_period(period: Period, average: str | None) -> None:
     if average and parse_duration(average) != period.length:
         raise InputError(
             f"The model was fitted on {period} means, and its intervals hold only for those. "
@@ -279,26 +269,14 @@ def _refuse_settings(period: Period, average: str | None, settings: Any) -> None
         )
 
 
-def _published(name: str, dataset: Dataset, average: str | None, settings: Any, zone: str | None) -> Calibration:
-    from aqcal.models.published import models_for
-
-    pairs = [pair.partition("=") for pair in listed(column_pairs(settings))]
-    if malformed := [key for key, sign, _ in pairs if not sign]:
-        raise InputError(f"Cannot read --set '{malformed[0]}'. Write KEY=VALUE.")
-    chosen = {key.strip(): value.strip() for key, _, value in pairs}
+def _equation_for(dataset: Dataset, name: str, period: Period, settings: Settings) -> Calibration:
     try:
-        models = models_for(name, dataset.columns, chosen)
+        calibration = published(name, dataset.columns, period, settings)
     except InputError as error:
         error.args = (f"{dataset.label}: {error}",)
         raise
-    if len(dataset.devices) > 1 and any(model.facts.get("one_device") for model in models):
+    if len(dataset.devices) > 1 and any(entry.model.facts.get("one_device") for entry in calibration.contents.entries):
         raise InputError(
-            f"{name} takes the constants of one cell, but {dataset.label} holds several devices. Use --site."
+            f"{name} takes the constants of one cell, but {dataset.label} has several devices. Use --site."
         )
-    used = {key: value for model in models for key, value in model.facts.get("settings", {}).items()}
-    note = f"{name} read {', '.join(dict.fromkeys(header for model in models for header in model.inputs))}"
-    note += f", with {', '.join(f'{key}={value}' for key, value in used.items())}." if used else "."
-    period = choose_period(average, [next(iter(dataset.parts()))], zone)
-    facts = {"model": name, "settings": used}
-    contents = ModelFile([Entry(None, model) for model in models], period, summary=facts)
-    return Calibration(contents=contents, facts=facts, notes=[note])
+    return calibration

@@ -1,0 +1,1 @@
+"""A calibration as an equation, a workbook, Python or C."""

@@ -1,0 +1,52 @@
+"""What MODEL may be: a calibration, its file, or the name of a published equation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from aqcal.errors import InputError
+from aqcal.files import PathName
+from aqcal.models.entry import Entry
+from aqcal.records.clock import Period
+from aqcal.storage.model_file import ModelFile
+from aqcal.workflows.calibration import Calibration, load
+from aqcal.workflows.sides import column_pairs
+
+ModelSource: TypeAlias = Calibration | PathName
+Settings: TypeAlias = Sequence[str] | Mapping[str, Any] | None
+
+
+def equation_named(model: ModelSource) -> str | None:
+    """The published equation that `model` names; None if it is a calibration or a file."""
+    if not isinstance(model, str) or Path(model).is_file():
+        return None
+    from aqcal.models.published import NAMES
+
+    if model.lower() in NAMES:
+        return model.lower()
+    if not Path(model).exists():
+        raise InputError(f"There is no model file {model}. Give a model.aqcal, or an equation: {', '.join(NAMES)}.")
+    return None
+
+
+def fitted(model: ModelSource, settings: Settings) -> Calibration:
+    """A calibration as it is, or read from its file."""
+    if settings:
+        raise InputError("--set is for published equations. A fitted model has no settings; leave it out.")
+    return model if isinstance(model, Calibration) else load(model)
+
+
+def published(name: str, headers: Sequence[str], period: Period, settings: Settings) -> Calibration:
+    """A published equation as a calibration for any device with these columns."""
+    from aqcal.models.published import models_for
+
+    pairs = [pair.partition("=") for pair in column_pairs(settings)]
+    if malformed := [key for key, sign, _ in pairs if not sign]:
+        raise InputError(f"Cannot read --set '{malformed[0]}'. Write KEY=VALUE.")
+    models = models_for(name, headers, {key.strip(): value.strip() for key, _, value in pairs})
+    used = {key: value for model in models for key, value in model.facts.get("settings", {}).items()}
+    note = f"{name} read {', '.join(dict.fromkeys(header for model in models for header in model.inputs))}"
+    note += f", with {', '.join(f'{key}={value}' for key, value in used.items())}." if used else "."
+    facts = {"model": name, "settings": used}
+    contents = ModelFile([Entry(None, model) for model in models], period, summary=facts)
+    return Calibration(contents=contents, facts=facts, notes=[note])
