@@ -113,6 +113,7 @@ class Criterion:
             "unit": self.unit,
             "low": self.low,
             "high": self.high,
+            "needed": self.needed,
             "advisory": self.advisory,
             "basis": self.basis,
             "note": "; ".join(filter(None, (self.doubt, self.note))),
@@ -206,3 +207,8 @@ def amount(value: float, unit: str, digits: int = 4) -> str:
     """
     number = f"{value:.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value + 0:.{digits}g}"
     return f"{number}%" if unit == "%" else f"{number} {label(unit)}".rstrip()
+
+
+def status_of(value: float, *, at_most: float = math.inf, below: float = math.inf) -> Status:
+    """The status of one value against an inclusive or an exclusive upper bound."""
+    return Criterion(name="", value=value, high=min(at_most, below), strict=below < at_most).status

@@ -1,0 +1,1 @@
+"""The evaluation report, and the sections on standards that fit and the recipes show too."""

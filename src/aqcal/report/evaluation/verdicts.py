@@ -1,0 +1,108 @@
+"""Verdicts as tables. They take the plain values of ``summary.json``, so a saved calibration can show them too."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import polars as pl
+
+from aqcal.quantities import label
+from aqcal.report.blocks import Block, Section, Table
+from aqcal.scoring.standards.assess import ABOUT_THE_AIR, LEVELS
+
+Verdicts: TypeAlias = Sequence[Mapping[str, Any]]
+
+DISCLAIMER = (
+    "These are results of one field comparison. They certify nothing: EPA's targets are voluntary, the EU's classes "
+    "also need laboratory tests and further sites, and sensor data cannot establish whether the air meets a standard."
+)
+_MARKS = {"unconfirmed": " †", "overridden": " ‡", "sourced": ""}
+_MEANINGS = {
+    "unconfirmed": "† Rests on a threshold that has not been confirmed in its source.",
+    "overridden": "‡ Rests on a threshold that the user changed.",
+}
+
+
+def overview(verdicts: Verdicts) -> Table:
+    """A row for each verdict and a column for each pollutant."""
+    rows = []
+    for name in LEVELS:
+        if found := [verdict for verdict in verdicts if verdict["standard"] == name]:
+            marks = "".join(dict.fromkeys(_MARKS[verdict["basis"]] for verdict in found))
+            row = {"standard": found[0]["title"] + marks} | {label(v["pollutant"]): v["status"] for v in found}
+            # With one pollutant there is room for the reason.
+            alone = len({verdict["pollutant"] for verdict in verdicts}) == 1
+            rows.append(row | ({"limited_by": found[0]["reason"]} if alone else {}))
+    caption = f"Verdicts. With several sensors, the worst decides. {_footnotes(verdicts)}"
+    return Table("verdict_overview", caption, pl.DataFrame(rows, infer_schema_length=None))
+
+
+def reasons(verdicts: Verdicts, name: str, caption: str) -> Table:
+    """Each verdict with the criterion that limits it, and how many devices meet their own criteria."""
+    is_fleet = any(len(verdict["devices"]) > 1 for verdict in verdicts)
+    rows = [
+        {"standard": verdict["title"] + _MARKS[verdict["basis"]], "verdict": verdict["status"]}
+        | ({"devices_met": _share_met(verdict)} if is_fleet else {})
+        | {"limited_by": verdict["reason"]}
+        for verdict in verdicts
+    ]
+    return Table(name, f"{caption} {_footnotes(verdicts)}", pl.DataFrame(rows))
+
+
+def criteria(verdicts: Verdicts, name: str) -> Table:
+    """Every criterion of these verdicts, for the device that does worst on it."""
+    is_fleet = any(len(verdict["devices"]) > 1 for verdict in verdicts)
+    is_air = any(verdict["standard"] in ABOUT_THE_AIR for verdict in verdicts)
+    rows = [
+        {"standard": verdict["title"], "criterion": prefix + shown["criterion"] + _MARKS[shown["basis"]]}
+        | ({"worst_device": criterion["device"]} if is_fleet else {})
+        | {"sensor": shown["value"]}
+        | ({"reference": shown["reference"]} if is_air else {})
+        | {"needed": shown["needed"], "result": criterion["status"] if not prefix else None}
+        | {"note": "; ".join(filter(None, ["advisory" * shown["advisory"], shown["note"]]))}
+        for verdict in verdicts
+        for criterion in verdict["criteria"]
+        for prefix, shown in (("", criterion), ("or ", criterion.get("alternative")))
+        if shown
+    ]
+    caption = "Each criterion. Values are in the unit of the bound; an advisory one has no say in the verdict."
+    return Table(name, caption, pl.DataFrame(rows, infer_schema_length=None).fill_nan(None))
+
+
+def pollutant_blocks(verdicts: Verdicts, pollutant: str) -> list[Block]:
+    """One pollutant's verdicts on the sensors and on the air, each with its criteria folded under it."""
+    blocks: list[Block] = []
+    for kind, caption in (("sensors", "the sensors."), ("air", "the air, as the sensors measured it.")):
+        own = [
+            v for v in verdicts if v["pollutant"] == pollutant and (v["standard"] in ABOUT_THE_AIR) == (kind == "air")
+        ]
+        if own:
+            blocks.append(reasons(own, f"{pollutant}_verdicts_{kind}", f"{label(pollutant)}: verdicts on {caption}"))
+            blocks.append(
+                Section(f"Every criterion on the {kind}", [criteria(own, f"{pollutant}_criteria_{kind}")], folded=True)
+            )
+    return blocks
+
+
+def standards_section(verdicts: Verdicts) -> Section:
+    """The section of a fit's report, for the verdicts on its out-of-block predictions."""
+    lead = (
+        "Judged on predictions for blocks of time that the model had not seen, never on fitted values. "
+        f"Later data in other weather can do worse: confirm with aqcal evaluate. {DISCLAIMER}"
+    )
+    details = [
+        Section(f"{label(pollutant)}: what limits each verdict", pollutant_blocks(verdicts, pollutant), folded=True)
+        for pollutant in dict.fromkeys(verdict["pollutant"] for verdict in verdicts)
+    ]
+    return Section(
+        "US and EU standards",
+        [lead, overview(verdicts), *details] if verdicts else ["There are no out-of-block predictions to judge."],
+    )
+
+
+def _share_met(verdict: Mapping[str, Any]) -> str | None:
+    statuses = list(verdict["devices"].values())
+    return f"{statuses.count('met')} of {len(statuses)}" if statuses else None
+
+
+def _footnotes(verdicts: Verdicts) -> str:
+    return " ".join(text for basis, text in _MEANINGS.items() if any(v["basis"] == basis for v in verdicts))
