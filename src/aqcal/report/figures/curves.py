@@ -57,7 +57,7 @@ def time_series(
         data.append(_line(name, *_broken(_instants(own), values, zone), line | {"width": 1.2}) | {"thin": "line"})
     for number, (name, curve) in enumerate((dots or {}).items(), start=1):
         own, values = _split(times, curve)
-        look = {"mode": "markers", "marker": style.marker(number, size=6)}
+        look = {"mode": "markers", "marker": style.marker(number, size=5)}
         data.append({"thin": "cloud", "x": local_times(_instants(own), zone), "y": values, "name": name} | look)
     layout = {
         "xaxis": {"title": {"text": f"Time ({zone or 'UTC'})"}, "type": "date"},

@@ -1,0 +1,38 @@
+"""From a fit to its report: the out-of-block values that the figures show."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from aqcal.prepare.roles import roles_of
+from aqcal.report.blocks import Page, Section
+from aqcal.report.fit import HeldOut, calibration_page
+from aqcal.workflows.fit_summary import raw_reading
+
+if TYPE_CHECKING:
+    from aqcal.workflows.fitting import Fitted
+
+
+def fit_page(summary: Mapping[str, Any], fitted: Sequence["Fitted"] = (), sections: Sequence[Section] = ()) -> Page:
+    """The report of a calibration. `fitted` goes with the summary's results; a loaded model has none."""
+    return calibration_page(summary, [_held_out(found) for found in fitted], sections)
+
+
+def _held_out(found: "Fitted") -> HeldOut:
+    training, fit = found.training, found.fit
+    used = np.flatnonzero(fit.used)
+    span = slice(used[0], used[-1] + 1)
+    columns = training.signals.columns
+    roles = roles_of(list(columns), training.target.name)
+    raw = raw_reading(training)
+    value, low, high = (np.where(fit.used, column, np.nan)[span] for column in fit.held_out[:3])
+    return HeldOut(
+        time=training.signals.time[span],
+        reference=training.truth[span],
+        value=value,
+        low=low,
+        high=high,
+        raw=None if raw is None else raw[span],
+        weather={header: columns[header][span] for header in roles.weather},
+    )
