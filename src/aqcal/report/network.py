@@ -12,6 +12,7 @@ from aqcal.report.figures.clouds import scatter
 from aqcal.report.figures.curves import time_series
 from aqcal.report.figures.groups import bars
 from aqcal.report.figures.network_map import network_map
+from aqcal.report.figures.style import colour
 from aqcal.report.text import count, listing, number
 
 Rows = Sequence[Mapping[str, Any]]
@@ -201,9 +202,9 @@ def _before_and_after(found: Evidence) -> list[Block]:
 
 def _over_time(found: Evidence, rows: Rows) -> list[Block]:
     def figure(caption: str, days: pl.DataFrame) -> Figure:
-        stages = {"Corrected": "corrected", "Before": "raw", "Background": "background"}
+        stages = {"Before": "raw", "Background": "background", "After": "corrected"}
         series = {name: days[column].to_numpy() for name, column in stages.items() if days[column].count()}
-        return time_series(caption, days["time"], series, y_title=found.target.label, colours={"Background": "#1f2933"})
+        return time_series(caption, days["time"], series, y_title=found.target.label, colours={"Background": colour(2)})
 
     middle = found.days.group_by("time").agg(pl.col("raw", "corrected", "background").median()).sort("time")
     worst = {row["device"]: row["problem"] for row in rows[:_SHOWN]}

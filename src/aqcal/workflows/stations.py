@@ -78,14 +78,19 @@ def read_stations(
 ) -> StationFiles:
     """Read ``--stations`` and ``--sites``. The sites file overrules coordinates in the data files."""
     sides = beside(sensors, stations, options)
-    given = [] if sites is None else [read_sites(source) for source in _listed(sites)]
-    monitors = sides.datasets[-1]
+    given, monitors = _site_tables(sites), sides.datasets[-1]
     paths = [*monitors.paths, *paths_of(sites)]
     return StationFiles(sides, sites_of(sensors.sites, *given), sites_of(monitors.sites, *given), paths)
 
 
-def _listed(sources: Sources) -> list[Any]:
-    return list(sources) if isinstance(sources, list | tuple) else [sources]
+def sensor_sites(sensors: Dataset, sites: Sources | None) -> dict[str, Site]:
+    """Where the sensors stand, for a job with no stations."""
+    return sites_of(sensors.sites, *_site_tables(sites))
+
+
+def _site_tables(sites: Any) -> list[pl.DataFrame]:
+    sources = [] if sites is None else sites if isinstance(sites, list | tuple) else [sites]
+    return [read_sites(source) for source in sources]
 
 
 @dataclass(frozen=True)
@@ -152,7 +157,9 @@ def station_feed(
     for target in targets:
         known = remembered.get("pollutants", {}).get(target.name, {})
         found = files.of(target, deployment.calibration.contents.period, deployment.log)
-        weights = _weights(found, _by_device(known.get("weights", {}), names), files, remembered.get("radius", RADIUS))
+        weights = station_weights(
+            found, _by_device(known.get("weights", {}), names), files, remembered.get("radius", RADIUS)
+        )
         supply = Supply(found, weights, _by_device(known.get("neighbours", {}), names))
         supplies.append(_with_anomalies(supply, deployment, files))
         notes += _absences(supply, known, names)
@@ -163,7 +170,7 @@ def _by_device(stored: Mapping[str, Any], names: Mapping[str, str | None]) -> di
     return {device: stored[name] for device, name in names.items() if name in stored}
 
 
-def _weights(
+def station_weights(
     stations: Stations, fitted: Mapping[str, Mapping[str, float]], files: StationFiles, radius: float
 ) -> dict[str, Mapping[str, float]]:
     """Each device's stations: those of the fit, else those near its site, else the only one there is."""

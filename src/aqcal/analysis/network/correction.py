@@ -20,12 +20,11 @@ from aqcal.records.clock import HOUR
 
 NAME = "network"
 POOR_AGREEMENT = 0.3
-_RISE = (2.0, 3.5)  # spreads above the expected reading at which a departure starts to pass whole, and does
+_RISE = (2.0, 3.0)  # spreads above the expected reading at which a departure starts to pass whole, and does
 _FALL = (3.0, 5.0)  # the same below it: sinks are rarer than sources
-_WIDEST_SPREAD = 0.17  # however noisy a particle sensor is, a rise of about 80% passes whole
+_WIDEST_SPREAD = 0.17  # however noisy a particle sensor is, a rise by two thirds passes whole
 _SHARED_LIMIT = 1.5  # spreads beyond which what the neighbours share is taken for pollution of the whole district
 _LEAST_SHARE = 0.2
-_NOISE_SHARE = {True: 0.9, False: 0.5}  # how much of the calmest hours' variance is the sensor's, by `is_ratio`
 _FAST = 3 * HOUR
 _Z90 = 1.645
 _LASTING_DOUBT = 0.25  # assumed for the lasting difference between two places, where no second station measures it
@@ -73,7 +72,7 @@ class Trust:
     @classmethod
     def assumed(cls, response: Response) -> "Trust":
         """For a sensor with no record to measure it on."""
-        return cls(np.nan, np.full(24, max(_LEAST_SHARE, 1 - _NOISE_SHARE[response.is_ratio])), 0.0)
+        return cls(np.nan, np.full(24, max(_LEAST_SHARE, 1 - _noise_share(response))), 0.0)
 
 
 def measure_trust(response: Response, training: Training) -> Trust:
@@ -86,11 +85,20 @@ def measure_trust(response: Response, training: Training) -> Trust:
     if np.isfinite(neighbours).sum() >= FEWEST_ROWS:
         trust = replace(trust, spread=robust_sd(departures[np.isfinite(neighbours)]))
     if response.period.length <= HOUR and len(departures) >= 24 * 7:
-        trust = replace(trust, shares=_hourly_shares(departures, hours, _NOISE_SHARE[response.is_ratio]))
+        trust = replace(trust, shares=_hourly_shares(departures, hours, _noise_share(response)))
     if len(jitter) >= FEWEST_ROWS and jitter.any():
         # The stations' own noise is the part of the anomaly's jitter that mirrors the background's.
         trust = replace(trust, smoothing=float(np.clip(-(jitter @ fast) / (jitter @ jitter), 0, 0.8)))
     return trust
+
+
+def _noise_share(response: Response) -> float:
+    """How much of the departure's variance in the calmest hours is taken for the sensor's noise.
+
+    Particles spread far, so nearly all of it is. Gases differ from street to street, so as little as half is,
+    for a sensor that follows its stations well.
+    """
+    return 0.9 if response.is_ratio else float(np.clip(1 - max(response.agreement, 0) ** 2, 0.5, 0.9))
 
 
 def _hourly_shares(departures: Floats, hours: Floats, noise_share: float) -> Floats:
@@ -123,15 +131,17 @@ def network_model(response: Response, trust: Trust, setting: Setting, *, pooled:
     no_station, no_level = f.missing(background), f.missing(response.level)
     value = f.maximum(f.where(no_station, response.alone, blended), 0)
 
-    own_error = _Z90 * response.spread * ((value + response.pad) if response.is_ratio else 1.0)
-    lone_error = _hypot(own_error, _LASTING_DOUBT * (value + response.pad))
+    size = value + response.pad
+    own_error = _Z90 * response.spread * (size if response.is_ratio else 1.0)
     errors = [
-        setting.station_error * padded if np.isfinite(setting.station_error) else lone_error,
-        _Z90 * share * spread * scale,
+        setting.station_error * padded
+        if np.isfinite(setting.station_error)
+        else _hypot((1 - share) * own_error, _LASTING_DOUBT * size),
+        _Z90 * f.sqrt(_noise_share(response) * share) * spread * scale,
         _SOURCE_DOUBT * whole * (value - background),
     ]
-    half = f.where(no_station, 1.5 * lone_error, _hypot(*errors))
-    half = 1.5 * half if pooled else half
+    half = f.where(no_station, 1.25 * _hypot(own_error, _LASTING_DOUBT * size), _hypot(*errors))
+    half = half * f.where(response.flags["fallback"], 1.25, 1.0) * (1.5 if pooled else 1.0)
     large_offset = abs(response.level) > (np.log(3) if response.is_ratio else response.high + response.pad)
     flags = {
         **response.flags,

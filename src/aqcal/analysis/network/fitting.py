@@ -9,7 +9,7 @@ import numpy as np
 
 from aqcal.analysis.network.correction import Setting, Trust, measure_trust, network_model
 from aqcal.analysis.network.layout import Layout, LeftOut, stored_anomaly, with_background, with_neighbours
-from aqcal.analysis.network.response import Response, fit_response, robust_sd
+from aqcal.analysis.network.response import Response, fit_response
 from aqcal.analysis.network.sites import solar_zone
 from aqcal.analysis.network.stations import station_header
 from aqcal.arrays import Floats
@@ -119,8 +119,7 @@ def _respond(training: Training) -> tuple[Signals, tuple[Response, Floats] | Inp
         response = fit_response(training)
     except InputError as error:
         return clock, error
-    anomaly = evaluate(response.anomaly, training.signals)
-    return clock, (replace(response, spread=max(robust_sd(anomaly[training.paired]), 1e-6)), anomaly)
+    return clock, (response, evaluate(response.anomaly, training.signals))
 
 
 def _correct(sensor: _Sensor) -> tuple[str, Model, Any]:

@@ -6,17 +6,18 @@ level, which is removed, and an anomaly, which may be local pollution.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 import numpy as np
 
+from aqcal.analysis.network.health import health_of
 from aqcal.analysis.network.stations import station_header
 from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
 from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
-from aqcal.formula.graph import constant
+from aqcal.formula.graph import constant, inputs
 from aqcal.models import regression
 from aqcal.models.contract import Training
 from aqcal.prepare.roles import Roles, Twins, roles_of
@@ -119,20 +120,35 @@ def fit_response(training: Training) -> Response:
     roles = roles_of([name for name in signals.columns if name != station_header(target)], target.name)
     if not roles.own:
         raise InputError(f"It has no complete {signals.period} mean of {target.label}.")
-    own = evaluate(_mean_signal(roles.own[0]), signals)
+    health = health_of(
+        training, roles.own[0], [*roles.weather, *(name for cell in _no2(roles, target) for name in cell.headers)]
+    )
+    training = health.cleaned(training)
+    own = evaluate(_mean_signal(roles.own[0], training), training.signals)
     rows = training.paired & np.isfinite(own)
     needed = max(FEWEST_ROWS, signals.period.steps(SHORTEST_RECORD))
     if rows.sum() < needed:
-        raise InputError(f"It shares {rows.sum()} {signals.period} means with its stations, and {needed} are needed.")
+        raise InputError(f"It shares {rows.sum()} sound {signals.period} means with its stations; {needed} are needed.")
     if not np.ptp(own[rows]) or not np.ptp(training.truth[rows]):
         raise InputError("Its reading, or that of its stations, never changes.")
-    return (_particle_response if target.name in PARTICLES else _gas_response)(training, roles, rows)
+    found = (_particle_response if target.name in PARTICLES else _gas_response)(training, roles, rows)
+    spread = max(robust_sd(evaluate(found.anomaly, training.signals)[rows]), 1e-6)
+    read = [f.missing(f.signal(name)) for name in inputs([found.residual]) if name != station_header(target)]
+    parts = {name: getattr(found, name) for name in ("reading", "residual", "level", "alone", "peak_gain")}
+    fallback, *guarded = health.guarded([f.any_of(read) & ~f.missing(found.reading), *parts.values()])
+    flags = {**health.flags, "fallback": fallback}
+    return replace(found, **dict(zip(parts, guarded, strict=True)), spread=spread, flags=flags)
+
+
+def _no2(roles: Roles, target: Header) -> Twins:
+    """The NO2 cells that an ozone reading is corrected with: electrochemical ozone cells answer to NO2 as well."""
+    return roles.cells("no2") if target.name == "o3" else ()
 
 
 def _particle_response(training: Training, roles: Roles, rows: Mask) -> Response:
     """Regress the sensor on the background, not the reverse, so that its noise does not flatten its gain."""
     signals, background = training.signals, f.signal(station_header(training.target))
-    reading, pad = _mean_signal(roles.own[0]), padding(training.truth[rows])
+    reading, pad = _mean_signal(roles.own[0], training), padding(training.truth[rows])
     sensed = f.log(f.maximum(reading, 0) + padding(evaluate(reading, signals)[rows]))
     expected = f.log(f.maximum(background, 0) + pad)
     weather = _weather_terms(training, roles, rows, curved=roles.humidity)
@@ -167,9 +183,9 @@ def _gas_response(training: Training, roles: Roles, rows: Mask) -> Response:
     blamed on the temperature nor removed.
     """
     signals, target, period = training.signals, training.target, training.signals.period
-    cells = [_mean_signal(roles.own[0])]
-    if target.name == "o3" and (no2 := roles.cells("no2")):  # electrochemical ozone cells answer to NO2 as well
-        cells.append(_filled(_mean_signal(no2), training, rows))
+    cells = [_mean_signal(roles.own[0], training)]
+    if no2 := _no2(roles, target):
+        cells.append(_filled(_mean_signal(no2, training), training, rows))
     weather = _weather_terms(training, roles, rows, curved=roles.temperature)
     clock = [f.sin(hour_of_day(training.zone) * (turns * np.pi / 12) + shift) for turns in (1, 2) for shift in (0, 1.5)]
     quiet = well_mixed(target.name, period, training.zone)
@@ -209,10 +225,21 @@ def _measures(training: Training, rows: Mask, sensor: Floats, background: Floats
     return {"high": high, "highest": highest, "agreement": float(np.nan_to_num(agreement)), "rows": int(rows.sum())}
 
 
-def _mean_signal(twins: Twins) -> Formula:
-    """The mean of twin cells. A metal oxide's resistance goes as a power of the gas, so it enters as a logarithm."""
-    is_resistance = "ohm" in Header.parse(twins[0].working).unit.lower()
-    return f.mean(*(f.log(cell.net) if is_resistance else cell.net for cell in twins))
+def _mean_signal(twins: Twins, training: Training) -> Formula:
+    """The mean of twin cells, each brought to their common scale so that the loss of one makes no step.
+
+    A metal oxide's resistance goes as a power of the gas, so it enters as a logarithm.
+    """
+    cells = [f.log(cell.net) if cell.is_resistance else cell.net for cell in twins]
+    if len(cells) == 1:
+        return cells[0]
+    values = matrix(cells, training.signals)[training.paired]
+    values = values[np.isfinite(values).all(axis=1)]
+    if len(values) < FEWEST_ROWS or not np.ptp(values, axis=0).all():
+        return f.mean(*cells)
+    zeros = np.zeros(len(cells)) if training.target.name in PARTICLES else np.median(values, axis=0)
+    sizes = np.abs(values - zeros).mean(axis=0)
+    return f.mean(*((cell - zero) * gain for cell, zero, gain in zip(cells, zeros, sizes.mean() / sizes, strict=True)))
 
 
 def _filled(term: Formula, training: Training, rows: Mask) -> Formula:

@@ -101,10 +101,10 @@ def _sweep(study: Study) -> list[Block]:
             lines(
                 f"{title} against the number of trees.",
                 sweep["trees"],
-                {title: sweep[name]},
+                {"": sweep[name]},
                 x_title="Trees",
                 y_title=title,
-                edges={"chosen": study.trees},
+                edges=[study.trees],
             )
             for name, title in titles.items()
         ),

@@ -11,7 +11,7 @@ from aqcal.report.figures.style import Spec, floats
 from aqcal.report.text import number
 
 _KM_PER_DEGREE = EARTH_RADIUS * np.pi / 180
-_MOST_NAMED = 25  # with more stations, names show only on hovering
+_MOST_NAMED = 8  # with more stations, names show only on hovering
 
 
 def network_map(

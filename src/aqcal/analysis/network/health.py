@@ -1,0 +1,48 @@
+"""Keeping a network sensor's faults out of its fit and its values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from aqcal.formula import Formula
+from aqcal.formula import build as f
+from aqcal.formula.evaluate import Program
+from aqcal.formula.graph import rewrite
+from aqcal.models.contract import Training
+from aqcal.prepare.faults import fault_tests, healthy
+from aqcal.prepare.roles import Twins
+
+
+@dataclass(frozen=True)
+class Health:
+    """A sensor's columns with their faults blanked, and the flags that say so."""
+
+    columns: Mapping[str, Formula]
+    flags: Mapping[str, Formula]
+
+    def cleaned(self, training: Training) -> Training:
+        """The training with the faults blanked, to fit on."""
+        values = Program(list(self.columns.values()))(training.signals)
+        return replace(training, signals=training.signals.with_columns(dict(zip(self.columns, values, strict=True))))
+
+    def guarded(self, formulas: Sequence[Formula]) -> list[Formula]:
+        """Formulas that were fitted on the `cleaned` training, made to read the raw columns."""
+        return rewrite(formulas, lambda node: self.columns.get(node.settings.get("header", ""), node))
+
+
+def health_of(training: Training, own: Twins, sides: Sequence[str]) -> Health:
+    """Test the pollutant's own cells and the side signals.
+
+    A lone cell's spike is flagged but kept, since finding local peaks is what a network is for.
+    """
+    signals, headers = training.signals, [header for cell in own for header in cell.headers]
+    tested = replace(signals, columns={name: signals.columns[name] for name in (*headers, *sides)})
+    tests = fault_tests(tested, training.paired)
+    kept = {"spike"} if len(own) == 1 else set()
+    columns = {
+        header: healthy(header, {name: test for name, test in found.items() if header in sides or name not in kept})
+        for header, found in tests.items()
+    }
+    faults = [found for header, found in tests.items() if header in headers]
+    names = dict.fromkeys(name for found in faults for name in found)
+    flags = {name: f.any_of([found[name] for found in faults if name in found]) for name in names}
+    return Health(columns, flags)
