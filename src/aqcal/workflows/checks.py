@@ -122,7 +122,7 @@ def _intervals(checks: Sources, source: str, devices: Sequence[str], options: Ma
 
 def _columns(table: pl.DataFrame, target: Header, source: str) -> dict[Header, pl.Expr]:
     """The pollutant's columns, in the target's unit. Negative means, such as -999, stand for none."""
-    found = {}
+    found: dict[Header, pl.Expr] = {}
     for name, kind in table.schema.items():
         header = Header.parse(name)
         if header.quantity != target.name or header.channel in _NO_SAMPLE:

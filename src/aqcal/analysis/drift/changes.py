@@ -41,11 +41,18 @@ class Rule:
     memory: float = math.inf
     anchor: float = math.inf
 
+    @property
+    def fewest_days(self) -> int:
+        """The days that an alarm takes at the least."""
+        return math.floor(1 / self.daily_share) + 1
+
 
 STEP = Rule(allowance=0.18, swings=2.0, threshold=3.6, daily_share=2 / 3, memory=45)
 """A change within days, against the last six weeks or so."""
 CREEP = Rule(allowance=0.2, swings=1.5, threshold=15, daily_share=0.1, anchor=60)
 """A change over months, against the first two months."""
+OFF_REFERENCE = Rule(allowance=0.2, swings=0.0, threshold=6, daily_share=0.4)
+"""A gap from a reference at the same place."""
 
 
 class Change(NamedTuple):
@@ -66,6 +73,12 @@ class Change(NamedTuple):
     cleared: int | None
     size: float
 
+    def overlaps(self, other: "Change") -> bool:
+        """Whether the two share a day, and both last to the end or neither does."""
+        if self.cleared is None or other.cleared is None:
+            return self.cleared is other.cleared
+        return self.onset < other.cleared and other.onset < self.cleared
+
 
 class Watch(NamedTuple):
     """The changes of a series, with its baseline and the departure that is tolerated at its end."""
@@ -85,8 +98,7 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
     ----------
     Page (1954), Continuous inspection schemes, Biometrika 41, 100-115.
     """
-    weights = 1 / (variances + _FLOOR)
-    days = list(zip(values.tolist(), weights.tolist(), strict=True))
+    days = list(zip(values.tolist(), (1 / (variances + _FLOOR)).tolist(), strict=True))
     learnt = LEARNING_DAYS if expected is None else 0
     if not days:
         return Watch([], math.nan, math.nan)
@@ -97,8 +109,8 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
 
     def change(cleared: int | None) -> Change:
         rows = slice(onsets[side], cleared)
-        size = np.average(values[rows], weights=weights[rows]) - baseline.level
-        return Change(onsets[side], raised, cleared, float(size))
+        size = weighted_mean(values[rows], variances[rows]) - baseline.level
+        return Change(onsets[side], raised, cleared, size)
 
     for at, (value, weight) in enumerate(days[learnt:], start=learnt):
         for sign, total in sums.items():
@@ -115,6 +127,11 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
             baseline.learn(*days[learnt])
             learnt += 1
     return Watch([*changes, change(None)] if side else changes, baseline.level, baseline.limit)
+
+
+def weighted_mean(values: Floats, variances: Floats) -> float:
+    """The mean of some days, weighted as `watch` weighs them."""
+    return float(np.average(values, weights=1 / (variances + _FLOOR)))
 
 
 def _held(value: float, low: float, high: float) -> float:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aqcal.analysis.drift.series import sums_by
 from aqcal.arrays import Floats, Ints, Mask, Times
 from aqcal.records.clock import Period
 
@@ -58,10 +59,10 @@ class Overlap(NamedTuple):
         row = present[np.arange(len(check)) + np.repeat(first - np.cumsum(counts) + counts, counts)]
         inside = np.minimum(time[row] + length, checks.end[check]) - np.maximum(time[row], checks.start[check])
         share = inside / (checks.end - checks.start)[check]
-        coverage = np.bincount(check, share, len(counts))
+        coverage = sums_by(check, share, len(counts))
         return cls(check, row, share / coverage[check], coverage)
 
     def means(self, values: Floats) -> Floats:
         """The mean of `values` over each check; NaN where it has no row."""
-        sums = np.bincount(self.check, self.share * values[self.row], len(self.coverage))
+        sums = sums_by(self.check, self.share * values[self.row], len(self.coverage))
         return np.where(self.coverage > 0, sums, np.nan)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aqcal.analysis.drift.checks import Checks, Overlap
-from aqcal.analysis.drift.series import ONE_DAY
+from aqcal.analysis.drift.series import ONE_DAY, sums_by
 from aqcal.arrays import Floats, Ints, Mask
 from aqcal.models.contract import Model, Prediction
 from aqcal.prepare.roles import roles_of
@@ -22,17 +22,17 @@ LEAST_COVERAGE = 0.3
 """The share of a check's interval for which the sensor must have values."""
 
 DRIFT = {
-    "offset": ((0.5, 30), (0.3, 300)),
-    "gain": ((0.1, 30), (0.1, 300)),
-    "temperature": ((0.2, 300),),
+    "offset": ((0.4, 30), (0.2, 300)),
+    "gain": ((0.08, 30), (0.08, 300)),
+    "temperature": ((0.15, 300),),
     "humidity": ((0.3, 300),),
 }
 """Each term's typical sizes, with the days over which each lasts. The gain's is a share of the value; the others'
 are shares of the model's own standard error, per standard deviation of the weather."""
 _STRENGTHS = np.exp(np.linspace(-2, 2, 9))  # multiples of those sizes that a sensor may have
-_STRENGTH_SPREAD = 0.6  # of their logarithm
-_LASTING = 0.75  # the share of an interval's width that is quick error, which no check removes
-_ERROR_DAYS, _AIR_DAYS = 0.5, 3.0  # how long a quick error lasts, and a spell of clean or dirty air
+_STRENGTH_SPREAD = 0.8  # of their logarithm
+_QUICK = 0.8  # the share of an interval's width that is quick error, which no check removes
+_ERROR_DAYS, _AIR_DAYS = 0.25, 3.0  # how long a quick error lasts, and a spell of clean or dirty air
 _OUTLIER = 3.0  # standard errors from what the other checks foretell
 _PIECE, _MARGIN = 720, 360  # days corrected at a time, and days on either side whose checks count
 _SHORT_GROUPS = 100  # short checks are pooled into about this many stretches of time a piece
@@ -71,7 +71,7 @@ def corrected(signals: Signals, model: Model, prediction: Prediction, checks: Ch
     kept[overlap.row] = False
     changed = np.isfinite(shift) & ~kept
     moved = np.maximum(value + shift, np.minimum(value, 0.3 * value))  # a correction never makes a value negative
-    quick, slow = _LASTING * np.clip(1 + gain, 0.5, 2), _Z90 * np.sqrt(variance)
+    quick, slow = _QUICK * np.clip(1 + gain, 0.5, 2), _Z90 * np.sqrt(variance)
     below, above = (np.hypot(quick * reach, slow) for reach in (value - low, high - value))
     new = moved, np.maximum(moved - below, np.minimum(low, 0)), moved + above
     value, low, high = (np.where(changed, *pair) for pair in zip(new, prediction[:3], strict=True))
@@ -136,20 +136,20 @@ def _observe(
     own = overlap.means(value)
     groups = _groups(checks, own)
     covered = checks.days * overlap.coverage
-    total = np.bincount(groups, covered)
+    total = sums_by(groups, covered)
     weight = covered / total[groups]
     # Errors within a day hang together, so a group of short checks counts by its length, not by its number.
     variance = sampling_variance(checks, overlap, value, sigma) * (_ERROR_DAYS + covered)
-    variance = np.bincount(groups, weight * variance) / (_ERROR_DAYS + total)
+    variance = sums_by(groups, weight * variance) / (_ERROR_DAYS + total)
     cell = groups[overlap.check] * place.knots + place.before[overlap.row]
     later, size = place.fraction[overlap.row], len(total) * place.knots
 
     def on_knots(term: Floats) -> Floats:
         part = weight[overlap.check] * overlap.share * term[overlap.row]
-        sums = np.bincount(cell, part * (1 - later), size) + np.bincount(cell + 1, part * later, size)
+        sums = sums_by(cell, part * (1 - later), size) + sums_by(cell + 1, part * later, size)
         return sums.reshape(-1, place.knots)
 
-    error = np.bincount(groups, weight * (checks.mean - own))
+    error = sums_by(groups, weight * (checks.mean - own))
     return _Observations(error, variance, {name: on_knots(term) for name, term in terms.items()})
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aqcal.analysis.drift.series import Pair
+from aqcal.analysis.drift.series import Pair, sums_by
 from aqcal.arrays import Floats, Ints, Mask, Times
 from aqcal.formula.operations import BY_COLUMN
 from aqcal.records.clock import DAY
@@ -53,11 +53,11 @@ def daily_gain(pair: Pair, step: timedelta) -> DailyGain:
     """
     day, index, counts = np.unique(pair.time.astype("datetime64[D]"), return_inverse=True, return_counts=True)
     day = day.astype("datetime64[us]")
-    usual, episode = _episodes(np.bincount(index, pair.other, len(day)) / counts)
+    usual, episode = _episodes(sums_by(index, pair.other, len(day)) / counts)
     kept = ~episode & (counts >= 0.5 * (DAY / step))
     rows, index, counts = kept[index], (np.cumsum(kept) - 1)[index[kept[index]]], counts[kept]
     if not kept.any():
-        return DailyGain(day[kept], *np.empty((3, 0)), day[episode])
+        return DailyGain(day[:0], usual[:0], usual[:0], usual[:0], day[episode])
     sensor, other = (_departures(values[rows], LEVEL_MEMORY / step) for values in (pair.sensor, pair.other))
     with np.errstate(all="ignore"):
         first = index < FIRST_DAYS
@@ -89,15 +89,15 @@ def _robust_gain(sensor: Floats, other: Floats, index: Ints, counts: Ints) -> tu
     """Regress the difference on the mean of the two sides, which treats a rise and a fall alike."""
     difference, middle = sensor - other, (sensor + other) / 2
     shared = np.where(sensor * other > 0, np.copysign(np.minimum(np.abs(sensor), np.abs(other)), other), 0.0)
-    usual_scatter = _running_median(np.bincount(index, np.abs(difference)) / counts)
+    usual_scatter = _running_median(sums_by(index, np.abs(difference)) / counts)
     weight = np.ones_like(middle)
     for _ in range(_ROUNDS):
-        leverage = np.bincount(index, weight * shared * middle)
-        slope = np.clip(np.bincount(index, weight * shared * difference) / leverage, -1.9, 1.9)
+        leverage = sums_by(index, weight * shared * middle)
+        slope = np.clip(sums_by(index, weight * shared * difference) / leverage, -1.9, 1.9)
         residual = np.abs(difference - slope[index] * middle)
-        own_scatter = np.bincount(index, residual) / counts
+        own_scatter = sums_by(index, residual) / counts
         scatter = np.hypot(own_scatter, usual_scatter)
         weight = np.fmin(1, 0.9 * scatter[index] / residual)
     # Errors last for hours, so a day counts as one observation however many rows it has.
-    variance = scatter**2 * counts * np.bincount(index, weight * shared**2) / leverage**2
+    variance = scatter**2 * counts * sums_by(index, weight * shared**2) / leverage**2
     return np.log((2 + slope) / (2 - slope)), variance, own_scatter

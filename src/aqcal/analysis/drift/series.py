@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats, Times
+from aqcal.arrays import Floats, Ints, Times
 from aqcal.records.averaging import period_means
-from aqcal.records.clock import Period
+from aqcal.records.clock import DAY, Period
 
 ONE_DAY = np.timedelta64(1, "D")
 
@@ -24,6 +24,16 @@ class Series(NamedTuple):
         """Keep the rows that have a value."""
         present = np.isfinite(values)
         return cls(time[present], values[present])
+
+    def since(self, start: np.datetime64) -> "Series":
+        """The rows from `start` on."""
+        first = np.searchsorted(self.time, start)
+        return Series(self.time[first:], self.values[first:])
+
+    def daily(self) -> "Series":
+        """The mean of each UTC day's values, however few."""
+        days, (means,) = period_means(self.time, [self.values], Period(DAY), completeness=0)
+        return Series(days, means)
 
     def averaged(self, period: Period) -> "Series":
         """Means over longer periods, where they are complete."""
@@ -44,20 +54,25 @@ class Pair(NamedTuple):
         time, left, right = np.intersect1d(sensor.time, other.time, assume_unique=True, return_indices=True)
         return cls(time, sensor.values[left], other.values[right])
 
-    def between(self, start: np.datetime64, end: np.datetime64) -> "Pair":
-        """The rows from `start` up to, but not including, `end`."""
-        rows = slice(np.searchsorted(self.time, start), np.searchsorted(self.time, end))
+    def during(self, start: np.datetime64, days: int) -> "Pair":
+        """The rows of so many days from `start`."""
+        rows = slice(*np.searchsorted(self.time, [start, start + days * ONE_DAY]))
         return Pair(self.time[rows], self.sensor[rows], self.other[rows])
 
 
-def median_of(several: Sequence[Series]) -> Series:
-    """The median at each time at which at least half of the series have a value."""
+def sums_by(groups: Ints, values: Floats, count: int = 0) -> Floats:
+    """The sum of the values in each numbered group, of which there are at least `count`."""
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def median_of(several: Sequence[Series], least: int) -> Series:
+    """The median at each time at which at least `least` of the series have a value."""
     time, values = map(np.concatenate, zip(*several, strict=True))
     medians = (
         pl.DataFrame({"time": time, "value": values})
         .group_by("time")
         .agg(pl.col("value").median(), pl.len())
-        .filter(pl.col("len") >= len(several) / 2)
+        .filter(pl.col("len") >= least)
         .sort("time")
     )
     return Series(medians["time"].to_numpy(), medians["value"].to_numpy())

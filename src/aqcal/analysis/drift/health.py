@@ -1,0 +1,108 @@
+"""What a sensor's own record says: silence, gaps, failed fault tests, and twins that part."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from itertools import combinations
+
+import numpy as np
+
+from aqcal.analysis.drift.changes import LEARNING_DAYS, STEP, watch
+from aqcal.analysis.drift.findings import Finding, change_text
+from aqcal.analysis.drift.gain import daily_gain
+from aqcal.analysis.drift.series import ONE_DAY, Pair
+from aqcal.arrays import Floats, Mask
+from aqcal.formula.evaluate import Program
+from aqcal.prepare.faults import fault_tests
+from aqcal.prepare.roles import roles_of
+from aqcal.quantities import Header
+from aqcal.records.clock import DAY, HOUR, instant_text
+from aqcal.records.signals import Signals
+
+_FEWEST_PERIODS = 3  # of silence, or of a fault
+_ONSET_SHARE = 0.2  # from its onset on, more than this share of rows have the fault
+_WAKE = "Check its power and its connection, and that its files are still being collected."
+_CLEAN = "Clean both inlets. If the channels still differ, replace the one that departs from its neighbours."
+_CONNECTOR = "Check its connector, then replace it."
+_FAULTS = {
+    "stuck": ("A signal is frozen", "Restart the unit. If the signal stays frozen, replace that part."),
+    "dead": ("A signal has dropped to nothing", "Check its fan and its connector, then replace it."),
+    "invalid": ("A signal is impossible", _CONNECTOR),
+    "saturated": ("A signal is at the end of its scale", "Dry and clean it. If it stays there, replace it."),
+    "spike": ("A signal jumps wildly", "Look for insects, damp or a loose connector."),
+    "disagree": ("Twin channels disagree", _CLEAN),
+    "one_channel": ("One of two channels is missing", _CONNECTOR),
+    "fallback": ("A signal is missing or faulty, so a simpler model answers", _CONNECTOR),
+    "incomplete": ("Readings are too few for a value", "Check its power and its connection."),
+}
+"""The flags that mean trouble in the unit, the most telling first, each with its words and its remedy."""
+
+
+def silent(last: np.datetime64 | None, now: np.datetime64, patience: timedelta, step: timedelta) -> list[Finding]:
+    """An alarm if the last reading, which ended at `last`, is older than `patience` and than three periods."""
+    if last is None:
+        return [Finding("sensor", "silent", "alarm", "It is in the model, but the files hold no reading of it.", _WAKE)]
+    patience = max(patience, _FEWEST_PERIODS * step)
+    if now - last < np.timedelta64(patience):
+        return []
+    quiet = timedelta(days=float((now - last) / ONE_DAY))
+    length = f"{quiet.days} days" if quiet.days > 1 else f"{quiet / HOUR:.0f} hours"
+    reason = f"Silent for {length}, up to {instant_text(now)}."
+    return [Finding("sensor", "silent", "alarm", reason, _WAKE, last, last + np.timedelta64(patience))]
+
+
+def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Finding]:
+    """An alarm for each fault that marks half of the last day, or a quarter of the last week and some of that day.
+
+    `flags` are the model's. If it has no fault tests, the signals are tested here, with limits from their first weeks.
+    """
+    time, channels = signals.time, _channel_faults(signals)
+    day, week = (max(_FEWEST_PERIODS, int((time > time[-1] - days * ONE_DAY).sum())) for days in (1, 7))
+    for flag, (words, action) in _FAULTS.items():
+        marked = flags.get(flag, np.zeros(len(time), dtype=bool))
+        if "stuck" not in flags and flag not in flags:
+            marked = np.any([marked, *channels.get(flag, {}).values()], axis=0)
+        today, lately = marked[-day:].mean(), marked[-week:].mean()
+        slack = 2 if flag == "incomplete" else 1  # sound loggers miss hours too, so gaps need twice the share
+        is_common = today >= 0.5 * slack or (lately >= 0.25 * slack and today >= _ONSET_SHARE)
+        if is_common and marked.sum() >= _FEWEST_PERIODS:
+            onset = len(time) - 1 - int(np.cumsum(marked[::-1] - _ONSET_SHARE).argmax())
+            names = [Header.parse(header).name for header, rows in channels.get(flag, {}).items() if rows[-day:].any()]
+            where = f" ({', '.join(names)})" if names else ""
+            reason = f"{words}{where} in {marked[onset:].mean():.0%} of the periods."
+            yield Finding("sensor", flag, "alarm", reason, action, time[onset])
+
+
+def _channel_faults(signals: Signals) -> dict[str, dict[str, Mask]]:
+    """The rows that fail each test, by flag and column."""
+    first = signals.logged & (np.cumsum(signals.logged) <= signals.period.steps(2 * LEARNING_DAYS * DAY))
+    tests = {(flag, header): test for header, own in fault_tests(signals, first).items() for flag, test in own.items()}
+    found: dict[str, dict[str, Mask]] = {}
+    for (flag, header), failed in zip(tests, Program(list(tests.values()))(signals), strict=True):
+        found.setdefault(flag, {})[header] = failed > 0
+    return found
+
+
+def parted_twins(signals: Signals, pollutant: str) -> Iterator[Finding]:
+    """An alarm if one of two channels that read concentrations has changed its gain against the other."""
+    cells = roles_of(signals.columns, pollutant).cells(pollutant)
+    headers = [header for cell in cells if (header := Header.parse(cell.working)).is_concentration]
+    for first, second in combinations(headers, 2):
+        one, other = signals.columns[str(first)], signals.columns[str(second)]
+        both = np.isfinite(one + other)
+        gain = daily_gain(Pair(signals.time[both], one[both], other[both]), signals.period.length)
+        for change in watch(gain.log_gain, gain.variance, STEP).changes:
+            if change.cleared is None:
+                size = float(np.expm1(change.size))
+                reason = f"Its channel {first.name} reads {change_text(size, 'before')}, against {second.name}."
+                since, raised = gain.day[change.onset], gain.day[change.raised] + ONE_DAY
+                yield Finding("sensor", "twins", "alarm", reason, _CLEAN, since, raised, None, size)
+
+
+def enough_history(values: Floats, step: timedelta) -> Finding:
+    """What the sensor alone allows one to say when none of its tests fails."""
+    days = np.isfinite(values).sum() * step / DAY
+    if days < 0.75 * LEARNING_DAYS:
+        reason = f"It has values for only {days:.1f} days, and an assessment takes two weeks."
+        return Finding("sensor", "history", "not assessable", reason, "Pass earlier files too, or wait.")
+    reason = "No fault in its own signals. Drift cannot be seen from those alone."
+    return Finding("sensor", "history", "ok", reason, "To watch for drift, pass --stations, --checks or sister units.")
