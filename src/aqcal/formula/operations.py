@@ -44,14 +44,22 @@ def _smoothed(x: Floats, *, steps: float) -> Floats:
 
 
 def _rolling(x: Floats, *, statistic: str, steps: int, least: int) -> Floats:
-    series = _series(x)
-    over = {
-        "mean": series.rolling_mean,
-        "min": series.rolling_min,
-        "max": series.rolling_max,
-        "median": series.rolling_median,
-    }[statistic]
-    return over(steps, min_samples=min(least, steps)).to_numpy()
+    if statistic in ("min", "max"):
+        return _rolling_extreme(x, np.fmin if statistic == "min" else np.fmax, steps, least)
+    over = pl.Series.rolling_mean if statistic == "mean" else pl.Series.rolling_median
+    return over(_series(x), steps, min_samples=min(least, steps)).to_numpy()
+
+
+def _rolling_extreme(x: Floats, pick: np.ufunc, steps: int, least: int) -> Floats:
+    """Each pass doubles the window, so a long one costs little more than a short one."""
+    known = np.isfinite(x)
+    found, counts, width = np.where(known, x, np.nan), np.cumsum(known), 1
+    while width < steps:
+        reach = min(width, steps - width)
+        found[reach:] = pick(found[reach:], found[:-reach])
+        width += reach
+    counts[steps:] -= counts[:-steps].copy()
+    return np.where(counts >= min(least, steps), found, np.nan)
 
 
 def _weighted_past(x: Floats, *, weights: Floats) -> Floats:

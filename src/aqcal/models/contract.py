@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -98,13 +99,11 @@ class Model:
         """The headers of the signals that the model reads."""
         return inputs(self.outputs)
 
-    @cached_property
-    def _program(self) -> Program:
-        return Program(self.outputs)
-
     def predict(self, signals: Signals) -> Prediction:
         """Values, intervals and flags for every row."""
-        value, low, high, *tests = self._program(signals)
+        return predict_together([self], signals)[0]
+
+    def _prediction(self, value: Floats, low: Floats, high: Floats, *tests: Floats) -> Prediction:
         withheld = ~np.isfinite(value)
         flags = {name: test > 0 for name, test in zip(self.flags, tests, strict=True)}
         unexplained = withheld & ~np.any([np.zeros_like(withheld), *flags.values()], axis=0)
@@ -118,6 +117,15 @@ class Model:
         equation = None if self.equation is None else rewrite([self.equation], change)[0]
         flags = dict(zip(self.flags, tests, strict=True))
         return replace(self, value=value, low=low, high=high, flags=flags, equation=equation)
+
+
+def predict_together(models: Sequence[Model], signals: Signals) -> list[Prediction]:
+    """Each model's prediction. What they share, such as a channel's fault tests, is computed once."""
+    columns = iter(_program(tuple(formula for model in models for formula in model.outputs))(signals))
+    return [model._prediction(*islice(columns, len(model.outputs))) for model in models]
+
+
+_program = lru_cache(maxsize=16)(Program)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from aqcal.quantities import Header, conversion_factor
 from aqcal.scoring.metrics import interval_coverage, mae, scores
 from aqcal.workflows.fitting import Fitted
 from aqcal.workflows.inputs import Colocation, Failure
+from aqcal.workflows.judging import held_out_verdicts
 from aqcal.workflows.sides import sensor_options
 
 _VALIDATION = ("n", "mae", "rmse", "mbe", "r2", "slope", "intercept", "reference_mean", "reference_sd")
@@ -86,15 +87,17 @@ def fit_summary(
 ) -> dict[str, Any]:
     """The whole summary, as plain values."""
     pooled = [entry.model for entry in entries if entry.device is None]
+    advice = [item for found in fitted for item in found.fit.model.facts.get("advice", ())]
     return plain(
         {
             "results": [result_line(found) for found in fitted],
             "failed": [failure.facts() for failure in failures],
             "pooled": [{"pollutant": model.target.name, "unit": model.target.unit, **model.facts} for model in pooled],
+            "standards": held_out_verdicts(colocation, fitted),
             "average": str(colocation.period),
             "timezone": colocation.zone,
             "dropped": colocation.dropped,
-            "notes": colocation.notes,
+            "notes": [*colocation.notes, *(item["text"] for item in advice if item["topic"] == "drift")],
             "provenance": provenance(colocation.paths, options),
         }
     )

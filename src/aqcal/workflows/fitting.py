@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from aqcal.analysis.drift.bridging import bridge
 from aqcal.errors import InputError
 from aqcal.models.contract import Fit, Learner, Training
 from aqcal.models.entry import Entry
@@ -30,7 +31,7 @@ class Fitted:
 def attempt(learner: Learner, training: Training) -> Fit | InputError:
     """The fit, or why there is none."""
     try:
-        return learner(training)
+        return bridge(learner, training) or learner(training)
     except InputError as error:
         return error
 
@@ -61,14 +62,16 @@ def collect(colocation: Colocation, outcomes: Sequence[Fit | InputError]) -> tup
 
 def pooled_entries(fitted: Sequence[Fitted]) -> list[Entry]:
     """For each pollutant, the default model that the devices share, where their signals allow one."""
-    from aqcal.models.default import learn_pooled
+    from aqcal.models.default import learn_pooled, lent
 
-    def pool(trainings: list[Training]) -> list[Entry]:
+    def pool(group: list[Fitted]) -> list[Entry]:
+        if len({found.case.device for found in group}) == 1:
+            return [Entry(None, lent(group[-1].fit.model))]
         try:
-            return [Entry(None, learn_pooled(trainings))]
+            return [Entry(None, learn_pooled([found.training for found in group]))]
         except InputError:
             return []
 
     targets = dict.fromkeys(found.training.target for found in fitted)
-    groups = [[found.training for found in fitted if found.training.target == target] for target in targets]
+    groups = [[found for found in fitted if found.training.target == target] for target in targets]
     return [entry for entries in each(pool, groups) for entry in entries]

@@ -78,7 +78,9 @@ class Result:
             self.written = [Path(folder) / path.name for path in sorted(scratch.iterdir())]
 
     def __repr__(self) -> str:
-        written = [f"Wrote {', '.join(map(str, self.written))}"] if self.written else []
+        written = [f"Wrote {path}" for path in self.written]
+        if len(written) > 1:
+            written = [f"Wrote to {self.written[0].parent}: {', '.join(path.name for path in self.written)}"]
         return "\n".join([*text_table(self.headline), *self.notes, *written])
 
 

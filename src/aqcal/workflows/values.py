@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats, Mask
-from aqcal.models.contract import Model, Prediction
+from aqcal.models.contract import Model, Prediction, predict_together
 from aqcal.models.entry import Entry
-from aqcal.parallel import each
 from aqcal.quantities import Header
 from aqcal.records.clock import time_column
 from aqcal.records.logbook import Logbook
@@ -19,7 +18,6 @@ from aqcal.records.spans import within
 Corrector: TypeAlias = Callable[[Signals, Model, Prediction], Prediction]
 
 DECIMALS = 6
-_ROWS_WORTH_THREADS = 4000
 
 
 def predict_device(
@@ -31,24 +29,22 @@ def predict_device(
 ) -> dict[Header, Prediction]:
     """Each pollutant's values on every row, from whichever of the device's entries holds at the time."""
     signals, excluded = log.without_excluded(signals)
+    served = {entry.model.target for entry in entries}
+    found = {target: _withheld(len(signals), "swapped" if target in served else "no_model") for target in targets}
+    for entry, raw in zip(entries, predict_together([entry.model for entry in entries], signals), strict=True):
+        prediction, target = _finished(entry, signals, raw, correct), entry.model.target
+        if entry.since is not None or entry.until is not None:
+            prediction = _merged(signals.between(entry.since, entry.until), prediction, found.get(target, prediction))
+        found[target] = prediction
+    if excluded.any():
+        for target, prediction in found.items():
+            found[target] = _merged(
+                excluded & np.isnan(prediction.value), _withheld(len(signals), "excluded"), prediction
+            )
+    return {target: found[target] for target in targets}
 
-    def predict(target: Header) -> Prediction:
-        serving = [entry for entry in entries if entry.model.target == target]
-        found = _withheld(len(signals), "swapped" if serving else "no_model")
-        for entry in serving:
-            prediction = _entry_prediction(entry, signals, correct)
-            is_open = entry.since is None and entry.until is None
-            found = prediction if is_open else _merged(signals.between(entry.since, entry.until), prediction, found)
-        if excluded.any():
-            found = _merged(excluded & np.isnan(found.value), _withheld(len(signals), "excluded"), found)
-        return found
 
-    run = each if len(signals) > _ROWS_WORTH_THREADS else map
-    return dict(zip(targets, run(predict, targets), strict=True))
-
-
-def _entry_prediction(entry: Entry, signals: Signals, correct: Corrector | None) -> Prediction:
-    prediction = entry.model.predict(signals)
+def _finished(entry: Entry, signals: Signals, prediction: Prediction, correct: Corrector | None) -> Prediction:
     if entry.fitted:
         fitted = within(signals.time, entry.fitted) & np.isfinite(prediction.value)
         prediction = prediction._replace(flags={"fitted": fitted, **prediction.flags})
