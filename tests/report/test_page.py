@@ -72,7 +72,7 @@ def test_every_plot_is_drawn_and_names_stay_text(open_report, tmp_path):
     assert page.title() == AWKWARD[0]
     assert page.locator("tbody td:first-child").all_inner_texts() == AWKWARD
     assert page.locator("figure:has-text('Lines') .legendtext").all_text_contents() == AWKWARD
-    assert page.locator("figure:has(figcaption:text-is('Bars')) .ytick").all_text_contents() == AWKWARD
+    assert page.locator("figure:has(figcaption:text-is('Bars')) .ytick").all_text_contents() == AWKWARD[::-1]
     assert page.locator("main b, .plot tspan[style*=bold]").count() == 0
 
 

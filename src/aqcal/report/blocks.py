@@ -39,11 +39,12 @@ class Figure:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and what stands under it. A plain string is a paragraph."""
+    """A heading and what stands under it. A plain string is a paragraph. In print, `own_page` ends the sheet."""
 
     title: str
     blocks: Sequence["Block"]
     folded: bool = False
+    own_page: bool = False
 
 
 Block: TypeAlias = str | Verdict | Table | Figure | Section

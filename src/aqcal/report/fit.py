@@ -1,5 +1,6 @@
 """The report of `fit`: the verdict first, then the evidence for each device and what was left out."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -11,6 +12,7 @@ from aqcal.arrays import Floats, Times
 from aqcal.quantities import Header, label
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Page, Section, Table
+from aqcal.report.evaluation.verdicts import standards_section
 from aqcal.report.fit_verdict import (
     GRADES_EXPLAINED,
     Line,
@@ -52,6 +54,7 @@ def calibration_page(summary: Mapping[str, Any], evidence: Sequence[HeldOut], ex
         Section("Verdict", overall_verdicts(results, failed)),
         Section("Results", _results(results, failed)),
         Section("Evidence", _evidence(results, evidence, summary.get("timezone"))),
+        *([standards_section(summary["standards"])] if "standards" in summary else []),
         *extra,
         Section("Rows left out", [_dropped(summary), *summary.get("notes", [])]),
         Section("How this was made", _provenance(summary.get("provenance", {})), folded=True),
@@ -108,22 +111,24 @@ def _result_row(line: Line) -> dict[str, Any]:
 
 def _errors_by_device(lines: Sequence[Line], target: Header) -> Figure:
     shown = lines[:_MOST_BARS]
-    errors = [(line["device"], line.get("mae_before"), "Before") for line in shown if line.get("mae_before")]
+    errors = [(line["device"], line.get("mae_before"), "Before") for line in shown]
+    errors = errors if any(value for _, value, _ in errors) else []
     errors += [(line["device"], line["validation"]["mae"], "After") for line in shown]
     devices, values, stages = zip(*errors, strict=True)
     caption = f"{label(target.name)}: error by device" + (f", the worst {len(shown)}" if shown != lines else "")
     title = f"Mean absolute error ({label(target.unit)})"
-    return figures.bars(caption, devices, values, groups=stages, value_title=title)
+    return figures.bars(caption, devices, values, groups=stages, value_title=title, wide=len(shown) > 8)
 
 
 def _evidence(results: Sequence[Line], evidence: Sequence[HeldOut], zone: str | None) -> list[Block]:
     blocks: list[Block] = [_OUT_OF_BLOCK if evidence else _NO_READINGS]
-    sisters = [target_of(line) for line in results]
+    sisters = Counter(map(target_of, results))
     for number, (line, held) in enumerate(zip_longest(results, evidence)):
-        own: list[Block] = [device_verdict(line)] if sisters.count(sisters[number]) > 1 else []
+        own: list[Block] = [device_verdict(line)] if sisters[target_of(line)] > 1 else []
         own += [] if held is None else _figures(held, target_of(line), zone)
-        own += [advice["text"] for advice in line.get("advice", []) if advice["ok"]]
-        own += [f"The model reads {listing(line['inputs'], most=30)}."] if line.get("inputs") else []
+        remarks = [advice["text"] for advice in line.get("advice", []) if advice["ok"]]
+        remarks += [f"The model reads {listing(line['inputs'], most=30)}."] if line.get("inputs") else []
+        own += [" ".join(remarks)] if remarks else []
         title = f"{line.get('device') or ''} {label(line['pollutant'])}: {grade(line)}".strip()
         blocks.append(Section(title, own, folded=len(results) > _MOST_OPEN and (number > 0 or not evidence)))
     return blocks

@@ -24,7 +24,7 @@ _FOLLOWS = {
     "poor": "follows the reference poorly",
     "ungraded": "is calibrated",
 }
-_APPLY = "Next: calibrate new readings with 'aqcal apply model.aqcal FILE -o calibrated.csv'."
+_APPLY = "What to do next: calibrate new readings with 'aqcal apply model.aqcal FILE -o calibrated.csv'."
 _REPAIR = "Check the sensor and its inlet, then co-locate again for longer, or where the level varies more."
 
 
@@ -46,12 +46,16 @@ def trusted_range(line: Line) -> Sequence[float | None]:
     return line.get("ranges", {}).get(str(target_of(line)), (None, None))
 
 
-def overall_verdicts(results: Sequence[Line], failed: Sequence[Line]) -> list[Verdict]:
-    """A verdict for each pollutant, and one on the devices that have no calibration."""
+def overall_verdicts(results: Sequence[Line], failed: Sequence[Line]) -> list[Verdict | str]:
+    """A verdict for each pollutant, the next step, and the devices that have no calibration."""
     by_target = defaultdict(list)
     for line in results:
         by_target[target_of(line)].append(line)
-    verdicts = [device_verdict(lines[0]) if len(lines) == 1 else _fleet_verdict(lines) for lines in by_target.values()]
+    verdicts: list[Verdict | str] = [
+        device_verdict(lines[0]) if len(lines) == 1 else _fleet_verdict(lines) for lines in by_target.values()
+    ]
+    if any(grade(line) != "poor" for line in results):
+        verdicts.append(_APPLY)
     if failed:
         names = listing([f"{line['device']} {label(line.get('pollutant', ''))}".strip() for line in failed])
         verdicts.append(Verdict(f"Not calibrated: {names}", "bad", ["The reasons are listed below."]))
@@ -62,7 +66,7 @@ def device_verdict(line: Line) -> Verdict:
     """The verdict on one device and pollutant."""
     subject = label(line["pollutant"]) + (f" of {line['device']}" if line.get("device") else "")
     points = [*_errors([line]), *_ranges([line]), *_warnings(line)]
-    points.append(f"Next: do not rely on these values. {_REPAIR}" if grade(line) == "poor" else _APPLY)
+    points += [f"Do not rely on these values. {_REPAIR}"] if grade(line) == "poor" else []
     return Verdict(f"{subject} {_FOLLOWS[grade(line)]}", _TONES[grade(line)], points)
 
 
@@ -79,8 +83,6 @@ def _fleet_verdict(lines: Sequence[Line]) -> Verdict:
         points.append(f"Read the advice on the co-location of {listing(warned)}, under each one's evidence.")
     if poor := [line.get("device", "") for line in lines if grade(line) == "poor"]:
         points.append(f"Do not rely on {listing(poor)}. {_REPAIR}")
-    if len(poor) < len(lines):
-        points.append(_APPLY)
     tone = "warn" if 0 < len(poor) < len(lines) else _TONES[worst]
     return Verdict(f"{label(lines[0]['pollutant'])}, {count(len(lines), noun)}: {tally}", tone, points)
 
@@ -115,7 +117,7 @@ def _ranges(lines: Sequence[Line]) -> list[str]:
             known[name].append(ends)
     shared = {name: (max(low for low, _ in ends), min(high for _, high in ends)) for name, ends in known.items()}
     spans = {
-        Header.parse(name): f"{number(low)} to {number(high)} {label(Header.parse(name).unit)}"
+        Header.parse(name): f"{number(low, digits=2)} to {number(high, digits=2)} {label(Header.parse(name).unit)}"
         for name, (low, high) in shared.items()
         if low < high
     }

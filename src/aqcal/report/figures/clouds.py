@@ -68,12 +68,14 @@ def points(
         data.append(_cloud(marked_name, across[crossed], up[crossed], cross))
     if one_to_one and len(both := np.concatenate(paired(up, across))):
         ends = [both.min(), both.max()]
-        data.append(style.ruled(ends, ends, "1:1", dash="dash"))
+        data.append(style.ruled(ends, ends, "1:1", dash="5px,3px"))
     layout = {
         "xaxis": style.category_axis(x_title, across) if named else style.axis(x_title),
         "yaxis": style.axis(y_title),
         "showlegend": len(data) <= style.LONGEST_LEGEND,
     }
+    if groups is not None:
+        layout["legend"] = {"itemsizing": "constant"}
     if shades is not None:
         layout["coloraxis"] = {"colorscale": style.SEQUENTIAL, "colorbar": style.colour_bar(shade_title)}
     return Figure(caption, data, layout | style.guides(levels, edges), wide)

@@ -50,7 +50,7 @@ def time_series(
     data: list[Spec] = []
     if band is not None:
         x, y = _broken(_instants(times), np.column_stack([floats(band[0]), floats(band[1])]), zone)
-        shade = {"fill": "toself", "fillcolor": "rgba(0,114,178,0.2)", "line": {"width": 0}, "hoverinfo": "skip"}
+        shade = {"fill": "toself", "fillcolor": "rgba(86,180,233,0.4)", "line": {"width": 0}, "hoverinfo": "skip"}
         data.append({"thin": "band", "x": x, "y": y, "name": band_name, "mode": "lines", "legendrank": 2000} | shade)
     for name, line in style.line_styles(series, colours).items():
         own, values = _split(times, series[name])
@@ -128,7 +128,7 @@ def _line(name: str, x: np.ndarray, y: Floats, line: Spec) -> Spec:
 def _split(shared: ArrayLike | None, curve: Curve) -> tuple[ArrayLike | None, Floats]:
     if isinstance(curve, tuple) and len(curve) == 2 and np.ndim(curve[0]):
         return curve[0], floats(curve[1])
-    return shared, floats(curve)
+    return shared, np.asarray(curve, dtype=float)
 
 
 def _instants(times: ArrayLike | None) -> Times:

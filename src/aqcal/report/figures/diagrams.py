@@ -28,7 +28,7 @@ def target(caption: str, scores: pl.DataFrame, *, group: str | None = None, labe
         style.ruled(np.cos(turn), np.sin(turn), color=style.INK),
         style.ruled(np.cos(turn) / 2, np.sin(turn) / 2, dash="dot"),
     ]
-    square = {"range": [-reach, reach], "constrain": "domain", "zeroline": True, "zerolinecolor": style.GREY}
+    square: Spec = {"range": [-reach, reach], "constrain": "domain", "zeroline": True, "zerolinecolor": style.GREY}
     layout = {
         "xaxis": style.axis("Signed CRMSE / reference SD", **square),
         "yaxis": style.axis("MBE / reference SD", scaleanchor="x", **square),
@@ -58,7 +58,7 @@ def taylor(caption: str, scores: pl.DataFrame, *, group: str | None = None, labe
         notes.append(small | {"x": 1.07 * across, "y": 1.07 * up, "text": f"{value:g}"})
     star = {"color": style.INK, "symbol": "star", "size": 12}
     frame.append({"x": [1], "y": [0], "name": "Reference", "mode": "markers", "marker": star, "cliponaxis": False})
-    plain = {"constrain": "domain", "showgrid": False, "ticks": "outside"}
+    plain: Spec = {"constrain": "domain", "showgrid": False, "ticks": "outside"}
     layout = {
         "xaxis": style.axis("SD / reference SD", range=[-1.15 * reach if half else 0, 1.15 * reach], **plain),
         "yaxis": style.axis("SD / reference SD", range=[0, 1.15 * reach], scaleanchor="x", visible=not half, **plain),

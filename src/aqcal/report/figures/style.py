@@ -42,7 +42,7 @@ TEMPLATE = {
         "colorway": PALETTE,
         "margin": {"l": 48, "r": 14, "t": 14, "b": 42},
         "legend": {"orientation": "h", "x": 0, "y": 1.01, "yanchor": "bottom", "font": {"size": 11}}
-        | {"itemsizing": "constant", "traceorder": "normal"},
+        | {"traceorder": "normal"},
         "hovermode": "closest",
         "hoverlabel": {"namelength": 40},
         "xaxis": _AXIS,

@@ -15,11 +15,11 @@ function unpack(key, value) {
   return Array.from(new Uint32Array(bytes(value.$seconds)), stamp);
 }
 
-function draw(plot, width = plot.clientWidth) {
+function draw(plot, width = plot.clientWidth, scale = 1) {
   if (!width || plot.drawnWidth === width) return;
   plot.drawnWidth = width;
   const { data, layout } = JSON.parse(plot.nextElementSibling.textContent, unpack);
-  const size = { width, height: parseInt(plot.style.height) };
+  const size = { width, height: scale * parseInt(plot.style.getPropertyValue("--height")) };
   // On a phone, a drag must scroll the page.
   Plotly.newPlot(plot, data, { template: defaults, dragmode: touch ? false : "zoom", ...layout, ...size }, config);
 }
@@ -42,7 +42,7 @@ addEventListener("beforeprint", () => {
   openedToPrint = plots.length > MOST_PRINTED ? [] : [...document.querySelectorAll("details:not([open])")];
   openedToPrint.forEach((part) => (part.open = true));
   for (const plot of plots.filter((plot) => !plot.closest("details:not([open])"))) {
-    draw(plot, plot.parentElement.classList.contains("wide") ? PAPER : 340);
+    draw(plot, plot.parentElement.classList.contains("wide") ? PAPER : 340, 0.85);
   }
   // Paper does not scroll, so a wide table is made smaller.
   for (const table of document.querySelectorAll("table")) {
