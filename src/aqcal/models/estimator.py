@@ -18,7 +18,9 @@ from aqcal.quantities import Header
 from aqcal.records.clock import Period, parse_duration, time_column
 from aqcal.records.signals import Signals
 
-_APART = Period(timedelta(days=364))  # undated rows are set so far apart that no hour, weekday or past links them
+# Undated rows all get one time, and a period so long that every memory is a few rows. Empty rows keep them apart.
+_UNDATED = Period(timedelta(days=364))
+_APART = 32
 _TRUTH = " reference"
 
 
@@ -103,9 +105,13 @@ class CalibrationRegressor(RegressorMixin, BaseEstimator):
     def _on_grid(self, x: Floats, times: Times | None, more: dict[str, Floats]) -> tuple[Signals, Ints]:
         """The rows as one device's signals, and where each of them went."""
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(x.shape[1])])
-        columns, rows = dict(zip(map(str, names), x.T, strict=True)) | more, np.arange(len(x))
+        columns = dict(zip(map(str, names), x.T, strict=True)) | more
         if times is None:
-            return Signals("", _APART, _APART.start(0 * rows), columns, np.ones(len(x), dtype=bool)), rows
+            logged = np.arange(_APART * len(x)) % _APART == 0
+            spaced = {name: np.where(logged, np.repeat(values, _APART), np.nan) for name, values in columns.items()}
+            return Signals("", _UNDATED, np.zeros(len(logged), "datetime64[us]"), spaced, logged), np.flatnonzero(
+                logged
+            )
         period = Period(parse_duration(self.average, option="average"))
         starts = period.start(period.number(times))
         table = pl.DataFrame(columns, nan_to_null=True).with_columns(time_column(starts))
