@@ -19,7 +19,7 @@ def metrics_table(
     """
     rows = []
     for labels, sensor, reference in cases:
-        found = scores(sensor, reference)
+        found = scores(sensor, reference, ranks="spearman" in metrics)
         rows.append({**labels, **{name: found[name] for name in metrics}})
     return pl.DataFrame(rows, schema=None if rows else list(metrics), infer_schema_length=None).fill_nan(None)
 

@@ -77,8 +77,8 @@ def rmse(sensor: ArrayLike, reference: ArrayLike) -> float:
     return mean_of(np.subtract(*paired(sensor, reference)) ** 2) ** 0.5
 
 
-def scores(sensor: ArrayLike, reference: ArrayLike) -> dict[str, float]:
-    """Every statistic of `METRICS`. `why_undefined` explains a NaN.
+def scores(sensor: ArrayLike, reference: ArrayLike, *, ranks: bool = True) -> dict[str, float]:
+    """Every statistic of `METRICS`. `why_undefined` explains a NaN. Without `ranks`, Spearman's is skipped.
 
     References
     ----------
@@ -106,7 +106,7 @@ def scores(sensor: ArrayLike, reference: ArrayLike) -> dict[str, float]:
     missed = ratio(found["mae"], np.abs(dx).mean())
     found |= {
         "nrmse_range": ratio(found["rmse"], np.ptp(x)),
-        "spearman": correlation(_ranks(y), _ranks(x)),
+        "spearman": correlation(_ranks(y), _ranks(x)) if ranks else np.nan,
         "fac2": _within_factor_of_two(y, x),
         "coe": 1 - missed,
         "ioa": 1 - missed / 2 if missed <= 2 else 2 / missed - 1,

@@ -18,9 +18,9 @@ from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.metrics import paired
 from aqcal.scoring.regression import fit_line
 from aqcal.scoring.standards.design_values import hourly_daily_maxima, ozone_daily_maxima, ranked_percentile
+from aqcal.scoring.standards.gde import uncertainty_terms
 from aqcal.scoring.standards.guidebook import TIERS, error_bounds
-from aqcal.scoring.standards.thresholds import celsius_of, thresholds, unit_of
-from aqcal.scoring.standards.uncertainty import corrected_uncertainty, uncertainty
+from aqcal.scoring.standards.thresholds import thresholds
 from aqcal.scoring.standards.verdicts import status_of
 
 Named: TypeAlias = Mapping[str, Sequence[Comparison]]
@@ -101,30 +101,26 @@ def tier_section(models: Named) -> Section:
     return Section(title, [Table("tiers", caption, pl.DataFrame(verdicts, infer_schema_length=None)), *boxes, by_unit])
 
 
-def uncertainty_table(cases: Named, *, by: str = "period") -> pl.DataFrame:
-    """W at the limit value, as supplied and after the Guide's correction, on the comparisons' own means."""
-    table, rows = thresholds(), []
-    for name, comparisons in cases.items():
-        for own in comparisons:
-            if (key := f"gde.{own.target.name}.limit") not in table:
-                continue
-            pollutant, limit = own.target.name, table[key].value
-            c = own.converted(unit_of("gde", pollutant), celsius_of("gde"))
-            before, after = uncertainty(c.sensor, c.reference), corrected_uncertainty(c.sensor, c.reference)
-            w, corrected = float(before.relative(limit)), float(after.relative(limit))
+def uncertainty_table(periods: Named) -> pl.DataFrame:
+    """W at the limit value, as supplied and after the Guide's correction, against the objectives."""
+    table, rows = thresholds(["gde.u_reference=0"]), []
+    for period, comparisons in periods.items():
+        for c in (c for c in comparisons if f"gde.{c.target.name}.limit" in table):
+            found = uncertainty_terms(c, table)
+            w, corrected = found["w_pct"], found["w_corrected_pct"]
             indicative, fixed = (
-                table[f"eu2008.{pollutant}.{kind}_uncertainty"].value for kind in ("indicative", "fixed")
+                table[f"eu2008.{c.target.name}.{kind}_uncertainty"].value for kind in ("indicative", "fixed")
             )
             rows.append(
-                {"device": c.device, "pollutant": pollutant, by: name, "n": c.pairs, "unit": c.target.unit}
-                | {"limit": limit, "slope": before.line.slope, "intercept": before.line.intercept, "W (%)": w}
-                | {"correction": after.correction.terms, "W corrected (%)": corrected, "objective (%)": indicative}
+                {"device": c.device, "pollutant": c.target.name, "period": period}
+                | {name: found[name] for name in ("n", "unit", "limit", "slope", "intercept", "correction")}
+                | {"W (%)": w, "W corrected (%)": corrected, "objective (%)": indicative}
                 | {
                     "as_supplied": status_of(w, at_most=indicative),
                     "corrected": status_of(corrected, at_most=indicative),
                 }
                 | {"fixed_objective (%)": fixed, "corrected_as_fixed": status_of(corrected, at_most=fixed)}
-                | {"extrapolated": bool(c.reference[c.paired].max(initial=0) < limit)}
+                | {"extrapolated": found["extrapolated"]}
             )
     return pl.DataFrame(rows).fill_nan(None)
 

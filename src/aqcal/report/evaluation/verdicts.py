@@ -1,5 +1,6 @@
 """Verdicts as tables. They take the plain values of ``summary.json``, so a saved calibration can show them too."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import polars as pl
 
 from aqcal.quantities import label
 from aqcal.report.blocks import Block, Section, Table
-from aqcal.scoring.standards.assess import ABOUT_THE_AIR, LEVELS
+from aqcal.scoring.standards.assess import ABOUT_THE_AIR, LEVELS, PRINCIPAL
 
 Verdicts: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -15,6 +16,17 @@ DISCLAIMER = (
     "These are results of one field comparison. They certify nothing: EPA's targets are voluntary, the EU's classes "
     "also need laboratory tests and further sites, and sensor data cannot establish whether the air meets a standard."
 )
+_GRADES = {
+    **{f"guidebook-tier{n}": ("Guidebook: tiers met", tier) for n, tier in enumerate(("I", "II", "III", "IV", "V"), 1)},
+    **{
+        f"eu{year}-{level}": (f"EU {year}: objectives met", level.replace("objective", "estimation"))
+        for year in (2008, 2024)
+        for level in ("fixed", "indicative", "objective")
+    },
+    **{f"cen-class{n}": ("CEN/TS 17660: field criteria met", f"Class {n}") for n in (1, 2, 3)},
+}
+"""The verdicts that share a row of the overview: its title, and their name in it."""
+_NEAREST_FIRST = ("met", "not assessable", "not met")
 _MARKS = {"unconfirmed": " †", "overridden": " ‡", "sourced": ""}
 _MEANINGS = {
     "unconfirmed": "† Rests on a threshold that has not been confirmed in its source.",
@@ -23,17 +35,41 @@ _MEANINGS = {
 
 
 def overview(verdicts: Verdicts) -> Table:
-    """A row for each verdict and a column for each pollutant."""
-    rows = []
-    for name in LEVELS:
-        if found := [verdict for verdict in verdicts if verdict["standard"] == name]:
-            marks = "".join(dict.fromkeys(_MARKS[verdict["basis"]] for verdict in found))
-            row = {"standard": found[0]["title"] + marks} | {label(v["pollutant"]): v["status"] for v in found}
-            # With one pollutant there is room for the reason.
-            alone = len({verdict["pollutant"] for verdict in verdicts}) == 1
-            rows.append(row | ({"limited_by": found[0]["reason"]} if alone else {}))
+    """A column for each pollutant and a row for each verdict, with the grades of one standard in one row."""
+    lines: dict[str, dict[str, list[Mapping[str, Any]]]] = {}
+    for verdict in sorted(verdicts, key=lambda verdict: list(LEVELS).index(verdict["standard"])):
+        title = _GRADES[verdict["standard"]][0] if verdict["standard"] in _GRADES else verdict["title"]
+        lines.setdefault(title, {}).setdefault(verdict["pollutant"], []).append(verdict)
+    pollutants, rows = dict.fromkeys(verdict["pollutant"] for verdict in verdicts), []
+    for title, cells in lines.items():
+        marks = "".join(dict.fromkeys(_MARKS[verdict["basis"]] for cell in cells.values() for verdict in cell))
+        rows.append({"standard": title + marks} | {label(name): _cell(cells.get(name, [])) for name in pollutants})
+        if len(pollutants) == 1:  # then there is room for the reason
+            rows[-1]["limited_by"] = _next_hurdle(*cells.values())
     caption = f"Verdicts. With several sensors, the worst decides. {_footnotes(verdicts)}"
     return Table("verdict_overview", caption, pl.DataFrame(rows, infer_schema_length=None))
+
+
+def _cell(verdicts: Verdicts) -> str | None:
+    """The grades that are met; else the status that comes nearest."""
+    statuses = [verdict["status"] for verdict in verdicts]
+    if "met" in statuses and verdicts[0]["standard"] in _GRADES:
+        return ", ".join(_GRADES[verdict["standard"]][1] for verdict in verdicts if verdict["status"] == "met")
+    return min(statuses, key=_NEAREST_FIRST.index, default=None)
+
+
+def _next_hurdle(verdicts: Verdicts) -> str:
+    """What limits the nearest grade that is not met, or the hardest one if all are."""
+
+    def strain(verdict: Mapping[str, Any]) -> float:
+        return math.inf if verdict["strain"] is None else verdict["strain"]
+
+    unmet = [verdict for verdict in verdicts if verdict["status"] != "met"]
+    verdict = min(
+        unmet, key=lambda v: (_NEAREST_FIRST.index(v["status"]), strain(v)), default=max(verdicts, key=strain)
+    )
+    named = verdict["standard"] in _GRADES and len({verdict["reason"] for verdict in verdicts}) > 1
+    return f"For {_GRADES[verdict['standard']][1]}: {verdict['reason']}" if named else verdict["reason"]
 
 
 def reasons(verdicts: Verdicts, name: str, caption: str) -> Table:
@@ -81,6 +117,24 @@ def pollutant_blocks(verdicts: Verdicts, pollutant: str) -> list[Block]:
                 Section(f"Every criterion on the {kind}", [criteria(own, f"{pollutant}_criteria_{kind}")], folded=True)
             )
     return blocks
+
+
+def device_table(verdicts: Verdicts) -> list[Block]:
+    """For a fleet, each device's status under the principal verdicts of one pollutant."""
+    shown = [v for v in verdicts if v["standard"] in PRINCIPAL.values() and v["standard"] not in ABOUT_THE_AIR]
+    devices = dict.fromkeys(device for verdict in shown for device in verdict["devices"])
+    if len(devices) < 2:
+        return []
+    rows = pl.DataFrame(
+        [{"device": name} | {v["title"]: v["devices"].get(name) for v in shown} for name in devices],
+        infer_schema_length=None,
+    )
+    caption = "Each device on its own criteria, leaving aside those of the sensors together."
+    return [
+        Section(
+            "Device by device", [Table(f"{shown[0]['pollutant']}_devices", caption, rows)], folded=len(devices) > 12
+        )
+    ]
 
 
 def standards_section(verdicts: Verdicts) -> Section:

@@ -98,15 +98,21 @@ def assess(
     }
     for pollutant in POLLUTANTS:
         sensors = [comparison for comparison in comparisons if comparison.target.quantity == pollutant]
-        known = all(sensor.target.is_concentration for sensor in sensors)
+        known = [sensor for sensor in sensors if sensor.target.is_concentration]
         for name in names if sensors else ():
             standard, _, level = name.partition("-")
             unit, celsius = unit_of(standard, pollutant), celsius_of(standard)
-            converted = [sensor.converted(unit, celsius) for sensor in sensors] if known else sensors
+            converted = [sensor.converted(unit, celsius) for sensor in known]
             trial = Trial(standard, pollutant, converted, table, fine)
             if LEVELS[name].needs in trial:
-                criteria = LEVELS[name].judge(trial) if known else [Criterion(name="Unit", doubt="unit unknown")]
-                verdicts.append(Verdict(standard, level, LEVELS[name].title, pollutant, criteria))
+                criteria = LEVELS[name].judge(trial) if known else []
+                criteria += [
+                    Criterion(name="Unit", device=s.device, doubt="unit unknown")
+                    for s in sensors
+                    if not s.target.is_concentration
+                ]
+                changed = any(threshold.basis == "overridden" for threshold in trial.read)
+                verdicts.append(Verdict(standard, level, LEVELS[name].title, pollutant, criteria, changed))
     return verdicts
 
 

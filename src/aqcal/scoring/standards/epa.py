@@ -18,7 +18,7 @@ from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.metrics import mean_of, ratio, rmse
 from aqcal.scoring.regression import fit_line
 from aqcal.scoring.standards.trial import Trial, common_rows, side_by_side
-from aqcal.scoring.standards.verdicts import Criterion
+from aqcal.scoring.standards.verdicts import TOO_LOW, Criterion
 
 
 def precision(values: Floats) -> tuple[float, float]:
@@ -85,7 +85,7 @@ def design(trial: Trial) -> list[Criterion]:
         if "goal" in trial:
             means = _means(trial, sensor)
             highest = float(np.fmax.reduce(means.reference[means.paired], initial=np.nan))
-            note = "concentrations too low" if highest < trial["goal"] else ""
+            note = TOO_LOW if highest < trial["goal"] else ""
             title = f"Highest {trial['hours']:g} h reference mean"
             criteria.append(trial.criterion(title, highest, low="goal", device=sensor.device, note=note))
         if "coarse_ratio" in trial and sensor.device in trial.fine:

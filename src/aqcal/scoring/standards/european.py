@@ -12,7 +12,7 @@ from aqcal.records.clock import DAY, HOUR
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.standards.trial import Trial, side_by_side
 from aqcal.scoring.standards.uncertainty import Uncertainty, between_sensors
-from aqcal.scoring.standards.verdicts import Criterion, amount
+from aqcal.scoring.standards.verdicts import TOO_LOW, Criterion, amount
 
 Mean: TypeAlias = Literal["hour", "8h", "day"]
 
@@ -65,7 +65,11 @@ def at_limit(
     level, highest = trial[limit], float(means.reference[means.paired].max(initial=0))
     reached = f"the reference reached {amount(highest, trial.unit, 3)}"
     if not obstacle and highest < level * trial["aqcal.reach"] / 100:
-        obstacle = f"concentrations too low: {reached}, and the limit value is {level:g}"
+        obstacle = f"{TOO_LOW}: {reached}, and the limit value is {level:g}"
+    w = float(found.relative(level, averaged=averaged))
+    # Any line crosses 1:1 somewhere: a sensor stuck at the limit value would have no uncertainty there.
+    if not obstacle and w <= trial[bound] and found.line.slope < trial["aqcal.slope"]:
+        obstacle = f"the sensor hardly follows the reference (slope {found.line.slope:.2f}), so a low W means nothing"
     notes = {
         f"extrapolated: {reached}": highest < level and not obstacle,
         "the reference's uncertainty explains all the scatter": found.excess_variance < 0,
@@ -74,7 +78,7 @@ def at_limit(
     }
     return trial.criterion(
         f"{title} at {amount(level, trial.unit)}",
-        float(found.relative(level, averaged=averaged)),
+        w,
         high=bound,
         using=[limit, f"{'cen' if trial.standard == 'cen' else 'gde'}.u_reference", "aqcal.reach", "aqcal.pairs"],
         device=means.device,

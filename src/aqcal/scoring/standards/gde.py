@@ -1,7 +1,8 @@
 """The tests of the Guide to the Demonstration of Equivalence (2010)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from aqcal.arrays import Mask
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.seasons import SEASONS, season_of
 from aqcal.scoring.standards.european import agreement, at_limit, means_of, uncertainty_obstacle, usual_mean
+from aqcal.scoring.standards.thresholds import Threshold, celsius_of, unit_of
 from aqcal.scoring.standards.trial import Trial
-from aqcal.scoring.standards.uncertainty import Correction, uncertainty
+from aqcal.scoring.standards.uncertainty import Correction, corrected_uncertainty, uncertainty
 from aqcal.scoring.standards.verdicts import Criterion, amount
 
 
@@ -46,6 +48,29 @@ def design(trial: Trial) -> list[Criterion]:
             trial.criterion(elevated, share, low="elevated_share", using=["elevated"], device=sensor.device),
         ]
     return criteria
+
+
+def uncertainty_terms(means: Comparison, table: Mapping[str, Threshold]) -> dict[str, Any]:
+    """The terms of the Guide's calculation on these means, in the EU's unit, as supplied and after correction."""
+    pollutant = means.target.name
+    limit, u_reference = (table[f"gde.{pollutant}.{name}"].value for name in ("limit", "u_reference"))
+    means = means.converted(unit_of("gde", pollutant), celsius_of("gde"))
+    found = uncertainty(means.sensor, means.reference, u_reference=u_reference)
+    corrected = corrected_uncertainty(means.sensor, means.reference, u_reference=u_reference)
+    return {
+        "device": means.device,
+        "pollutant": pollutant,
+        "unit": means.target.unit,
+        "limit": limit,
+        "u_reference": u_reference,
+        **{name: value for name, value in found.line._asdict().items() if name != "rss"},
+        "random": found.random,
+        "bias": float(found.bias(limit)),
+        "w_pct": float(found.relative(limit)),
+        "correction": corrected.correction.terms,
+        "w_corrected_pct": float(corrected.relative(limit)),
+        "extrapolated": bool(means.reference[means.paired].max(initial=0) < limit),
+    }
 
 
 def _parts(trial: Trial, means: Comparison) -> Iterator[tuple[str, Mask]]:

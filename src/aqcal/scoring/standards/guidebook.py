@@ -11,7 +11,7 @@ from aqcal.records.clock import DAY, HOUR
 from aqcal.scoring.metrics import paired
 from aqcal.scoring.quantiles import chi_square, student_t
 from aqcal.scoring.standards.trial import Trial
-from aqcal.scoring.standards.verdicts import Criterion, amount
+from aqcal.scoring.standards.verdicts import TOO_LOW, Criterion, amount
 
 TIERS = {
     1: "Tier I, education",
@@ -71,7 +71,7 @@ def tier(trial: Trial, *, number: int) -> list[Criterion]:
         found = means.once(error_bounds, minimum=trial["minimum"])
         doubt = trial.obstacle(sensor, length)
         if not doubt and found.n < 3 <= means.pairs:
-            doubt = f"concentrations too low: the reference hardly exceeds {minimum}"
+            doubt = f"{TOO_LOW}: the reference hardly exceeds {minimum}"
         dropped = f"{found.dropped} pairs with a reference ≤ {minimum} left out" if found.dropped else ""
         lean = {"+": "reads high", "-": "reads low", "": ""}[found.sign]
         for title, value, note in ("Precision error", found.precision, dropped), ("Bias error", found.bias, lean):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,8 @@ class Trial:
         One for each device, in the standard's unit.
     fine : mapping of device to Comparison
         For PM10, the same devices' PM2.5, where it is known.
+    read : set of Threshold
+        The thresholds looked up so far.
     """
 
     standard: str
@@ -37,6 +39,7 @@ class Trial:
     sensors: Sequence[Comparison]
     thresholds: Mapping[str, Threshold]
     fine: Mapping[str, Comparison]
+    read: set[Threshold] = field(default_factory=set)
 
     def key(self, name: str) -> str:
         """The full key of a threshold."""
@@ -47,7 +50,8 @@ class Trial:
         return self.key(name) in self.thresholds
 
     def __getitem__(self, name: str) -> float:
-        return self.thresholds[self.key(name)].value
+        self.read.add(found := self.thresholds[self.key(name)])
+        return found.value
 
     @property
     def unit(self) -> str:

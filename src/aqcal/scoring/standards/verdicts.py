@@ -1,7 +1,7 @@
 """Criteria, and the verdicts that they add up to."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -10,6 +10,8 @@ from aqcal.quantities import label
 from aqcal.scoring.standards.thresholds import Threshold
 
 Status: TypeAlias = Literal["met", "not met", "not assessable"]
+
+TOO_LOW = "concentrations too low"
 
 _SEVERITY = {"met": 0, "not assessable": 1, "not met": 2}
 _SLACK = 1e-9  # so that a value on an inclusive bound is not failed by a rounding error
@@ -68,8 +70,8 @@ class Criterion:
     @property
     def strain(self) -> float:
         """How far the value has gone from the ideal, as a share of the way to the bound."""
-        if math.isnan(self.value):
-            return math.inf
+        if math.isnan(self.value):  # what a device lacks comes before what the sensors together lack
+            return 0.0 if self.device is None else math.inf
         if math.isinf(self.ideal):
             used, room = self.low, self.value
         else:
@@ -81,7 +83,7 @@ class Criterion:
     def basis(self) -> str:
         """``overridden`` or ``unconfirmed`` if any of the thresholds is, else ``sourced``."""
         found = {threshold.basis for threshold in self.thresholds} | {self.alternative and self.alternative.basis}
-        return next((basis for basis in ("overridden", "unconfirmed") if basis in found), "sourced")
+        return _weakest(found)
 
     @property
     def needed(self) -> str:
@@ -100,6 +102,7 @@ class Criterion:
         # Show as many digits as it takes to tell the value from a bound that it misses.
         digits = next((n for n in (3, 4, 5) if float(f"{self.value:.{n}g}") not in (self.low, self.high)), 6)
         text = f"{self.name} is {amount(self.value, self.unit, digits)}, needed {self.needed}"
+        text = f"{self.note}: {text}" if self.note == TOO_LOW else text
         return f"{text}; or {self.alternative.finding}" if self.alternative else text
 
     def to_dict(self) -> dict[str, Any]:
@@ -125,7 +128,8 @@ class Criterion:
 class Verdict:
     """Whether the sensors meet one level of one standard, for one pollutant.
 
-    It is not met if any criterion is not, else not assessable if any is, else met.
+    It is not met if any criterion is not, else not assessable if any is, else met. It is `overridden` if the user
+    changed any threshold that went into it.
     """
 
     standard: str
@@ -133,6 +137,7 @@ class Verdict:
     title: str
     pollutant: str
     criteria: Sequence[Criterion] = field(repr=False)
+    overridden: bool = False
 
     @property
     def name(self) -> str:
@@ -164,13 +169,15 @@ class Verdict:
     def reason(self) -> str:
         """The limiting criterion in words, with its device if there are several."""
         device = self.limiting.device
-        return self.limiting.finding + (f" ({device})" if device and len(self.devices) > 1 else "")
+        others = {c.status for c in self.criteria if c is not self.limiting and not c.advisory}
+        rest = "; every other criterion is met" if self.status == "not assessable" and others == {"met"} else ""
+        return self.limiting.finding + (f" ({device})" if device and len(self.devices) > 1 else "") + rest
 
     @property
     def basis(self) -> str:
         """``overridden`` or ``unconfirmed`` if a threshold with a say in the verdict is, else ``sourced``."""
         found = {criterion.basis for criterion in self.criteria if not criterion.advisory}
-        return next((basis for basis in ("overridden", "unconfirmed") if basis in found), "sourced")
+        return "overridden" if self.overridden else _weakest(found)
 
     def worst_of_each(self) -> list[Criterion]:
         """For each kind of criterion, that of the device which does worst."""
@@ -188,10 +195,15 @@ class Verdict:
             "status": self.status,
             "limited_by": self.limiting.name,
             "reason": self.reason,
+            "strain": self.limiting.strain,
             "basis": self.basis,
             "devices": self.devices,
             "criteria": [criterion.to_dict() for criterion in self.worst_of_each()],
         }
+
+
+def _weakest(bases: Collection[str | None]) -> str:
+    return next((basis for basis in ("overridden", "unconfirmed") if basis in bases), "sourced")
 
 
 def worst(criteria: Iterable[Criterion]) -> Criterion:

@@ -1,0 +1,147 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from judged import air, comparison
+from pytest import approx
+
+import aqcal
+from aqcal.errors import Doubt, InputError
+from aqcal.records.clock import Period, parse_duration, time_column
+
+X = air() + np.random.default_rng(0).gamma(2, 1, len(air()))
+
+
+def frame(columns, device=None, step="1h"):
+    rows = len(next(iter(columns.values())))
+    time = time_column(comparison(np.zeros(rows), period=Period(parse_duration(step))).time)
+    table = pl.DataFrame({"time": time, **columns})
+    return table if device is None else table.with_columns(device=pl.lit(device))
+
+
+def three(gain=1.0, names=("a", "b", "c")):
+    return pl.concat(
+        frame({"pm25 (ug/m3)": gain * X + n / 10, "humidity (%)": 60 + 30 * np.sin(X)}, name)
+        for n, name in enumerate(names)
+    )
+
+
+REFERENCE = frame({"pm25 (ug/m3)": X})
+
+
+def line_of(*sides, **options):
+    (line,) = aqcal.evaluate(*sides, **options).summary()["results"]
+    return line
+
+
+def test_metrics_are_in_the_references_unit():
+    line = line_of(frame({"no2 (ug/m3)": (X + 2) * 1.9125}), frame({"no2 (ppb)": X}))
+    assert (line["unit"], line["rows"]) == ("ppb", len(X))
+    assert [line[name] for name in ("mae", "rmse", "mbe")] == approx([2, 2, 2], abs=0.01)
+    assert line["intervals"]["mbe"] == approx([2, 2], abs=0.01)
+
+
+def calibrated(flags, step="1h"):
+    error = np.resize([0.0, 0.0, 0.0, 2.0], len(X))
+    ends = {f"pm25_{name} (ug/m3)": X + error + reach for name, reach in (("low", -1), ("high", 1))}
+    return frame({"pm25 (ug/m3)": X + error, **ends, "pm25_flag": flags}, step=step)
+
+
+def test_fitted_rows_are_left_out_and_counted():
+    flags = ["fitted"] * 100 + ["fitted;extrapolated"] * 100 + ["extrapolated"] * (len(X) - 200)
+    line = line_of(calibrated(flags), REFERENCE)
+    assert (line["rows"], line["dropped"]) == (len(X) - 200, {"flagged as fitted": 200})
+    assert (line["coverage"], line["capture_pct"]) == (0.75, 100)
+    with pytest.raises(InputError, match="flagged as fitted"):
+        aqcal.evaluate(calibrated(["fitted"] * len(X)), REFERENCE)
+
+
+def test_intervals_are_tested_at_their_own_period():
+    values = calibrated([""] * len(X), "15min")
+    line = line_of(values, frame({"pm25 (ug/m3)": X}, step="15min"))
+    assert (line["rows"], line["coverage"]) == (len(X) // 4, 0.75)
+    assert line_of(values, frame({"pm25 (ug/m3)": X.reshape(-1, 4).mean(axis=1)}))["coverage"] is None
+
+
+def test_withheld_values_count_against_data_capture():
+    values = frame({"pm25 (ug/m3)": X}).filter(pl.int_range(pl.len()) % 4 != 1)
+    assert line_of(values, REFERENCE)["capture_pct"] == 75
+
+
+def test_twins_are_judged_by_their_mean_and_shown_alone():
+    twins = frame({"pm25_a (ug/m3)": X + 1, "pm25_b (ug/m3)": X + 3, "pm25_atm_a (ug/m3)": X + 9})
+    result = aqcal.evaluate(twins, REFERENCE)
+    assert result.summary()["results"][0]["mbe"] == approx(2)
+    assert sorted(result.tables["channels"]["mbe"]) == approx([1, 3, 9])
+    assert line_of(twins, REFERENCE, signals=["pm25_atm_a"])["mbe"] == approx(9)
+    assert line_of(twins.with_columns(pl.Series("pm25 (ug/m3)", X + 5)), REFERENCE)["mbe"] == approx(5)
+
+
+def test_a_unit_is_never_guessed(tmp_path):
+    reference = frame({"no2 (ppb)": X})
+    with pytest.raises(Doubt, match="--column"):
+        aqcal.evaluate(frame({"no2": X}), reference)
+    summary = aqcal.evaluate(frame({"no2_we (mV)": 3 * X}), reference, output=tmp_path).summary()
+    assert (summary["results"][0]["mae"], summary["results"][0]["r"]) == (None, approx(1))
+    assert {(line["status"], line["reason"]) for line in summary["standards"]} == {("not assessable", "unit unknown")}
+
+
+def test_the_standards_keep_their_own_periods():
+    sides = frame({"no2 (ppb)": X + 1}), frame({"no2 (ppb)": X})
+    daily = aqcal.evaluate(*sides, average="1d").summary()
+    assert daily["results"][0]["rows"] == 45
+    assert daily["standards"] == aqcal.evaluate(*sides).summary()["standards"]
+
+
+def test_weather_can_come_from_other_files():
+    result = aqcal.evaluate(frame({"pm25 (ug/m3)": X}), REFERENCE, weather=frame({"temperature (degC)": X / 2}))
+    assert "temperature" in result.tables["conditions"]["condition"]
+
+
+@pytest.mark.parametrize(
+    ("values", "standard", "passed"),
+    [
+        (three(), None, True),
+        (three(1.5), ["epa"], False),
+        (three(1.4), ["cen-class3"], True),
+        (three(names="a"), ["epa"], False),
+    ],
+)
+def test_a_check_passes_only_if_the_verdict_is_met(values, standard, passed):
+    assert aqcal.evaluate(values, REFERENCE, standard=standard, check=True).passed == passed
+    assert aqcal.evaluate(values, REFERENCE, standard=standard).passed
+
+
+def test_a_check_of_nothing_fails():
+    carbon = frame({"co2 (ppm)": 400 + X})
+    assert not aqcal.evaluate(carbon, carbon, standard=["epa"], check=True).passed
+
+
+def test_fit_judges_its_out_of_block_predictions():
+    noise = np.random.default_rng(1).normal(size=len(X))
+    sensor = frame({"no2_we (mV)": noise})  # a forest learns noise by heart, and predicts nothing
+    summary = aqcal.fit(sensor, frame({"no2 (ppb)": X}), model="forest", shift="0").summary()
+    targets = next(line for line in summary["standards"] if line["standard"] == "epa-targets")
+    assert next(c["value"] for c in targets["criteria"] if c["criterion"] == "r²") < 0.1
+
+
+@pytest.mark.parametrize("curve", ["jrc", "diez"])
+def test_the_report_draws_offline_and_names_stay_text(tmp_path, open_report, curve):
+    names = ("<script>alert(1)</script>", "=1+1", "c", "d")
+    aqcal.evaluate(three(1.2, names), REFERENCE, output=tmp_path, curve=curve, timezone="Europe/Paris")
+    page = open_report(tmp_path / "report.html", viewport={"width": 390, "height": 800})
+    text = page.inner_text("main")
+    assert all(part in text for part in (*names[:2], "Europe/Paris", "certify nothing"))
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert "'=1+1" in pl.read_csv(tmp_path / "tables" / "metrics.csv")["device"]
+    assert len(json.loads((tmp_path / "summary.json").read_text())["results"]) == 4
+
+
+def test_the_summary_of_six_pollutants_fits_one_printed_page(tmp_path, open_report):
+    air = dict.fromkeys(("pm25 (ug/m3)", "pm10 (ug/m3)", "no2 (ppb)", "o3 (ppb)", "so2 (ppb)", "co (ppm)"), X)
+    aqcal.evaluate(frame(dict.fromkeys(air, 1.5 * X)), frame(air), output=tmp_path)
+    page = open_report(tmp_path / "report.html", draw=False)
+    page.emulate_media(media="print")
+    summary = page.locator("#part-1").bounding_box()
+    assert summary["y"] + summary["height"] < (279.4 - 28) / 25.4 * 96  # Letter, which is shorter than A4
