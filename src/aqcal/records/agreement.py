@@ -19,7 +19,7 @@ from aqcal.records.signals import Signals
 WEATHER = ("temperature", "humidity", "pressure", "dewpoint")
 _LONGEST_SHIFT = 14 * HOUR  # the furthest zone from UTC
 _SHORTEST_SHIFT = timedelta(minutes=10)  # anything less may be the sensor's own response time
-_SUMMER_RULES = ("Europe/Paris", "America/New_York", "Australia/Sydney")
+_SUMMER_RULES = ("Europe/Paris", "America/New_York")  # southern summers are close to the reverse of these
 _FEWEST_ROWS = 40
 _BLOCKS = 24
 
