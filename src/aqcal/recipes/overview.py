@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from aqcal.quantities import label
@@ -12,11 +11,12 @@ from aqcal.recipes.trials import DEFAULT, Study
 from aqcal.report.blocks import Block, Section, Table, Verdict
 from aqcal.report.figures import bars
 from aqcal.report.text import listing, number
-from aqcal.scoring.metrics import mae, ratio
+from aqcal.scoring.metrics import mae
 
 VALIDATIONS = {"paper": "Paper's validation", "blocked": "Blocked validation", "field": "Field"}
 FLATTERING = 1.15
-"""Blocked validation must find this many times the paper's error before the page warns."""
+"""Blocked validation or the field must show this many times the paper's error before the page warns."""
+_PLACES = {"paper": "by the paper's validation", "blocked": "in blocks of time", "field": "in the field"}
 _MOST_POINTS = 6
 
 
@@ -70,7 +70,8 @@ def section(title: str, source: str, design: str, studies: Sequence[Study], note
     ]
     for name, unit, rows in each_pollutant(table):
         long = rows.group_by("model", maintain_order=True).agg(pl.mean(*shown)).rename(shown).unpivot(index="model")
-        caption = f"{name}: MAE by model and validation{', as a mean over devices' * (rows['saved'].sum() > 1)}."
+        over = ", as a mean over devices" if rows["saved"].sum() > 1 else ""
+        caption = f"{name}: MAE by model and validation{over}."
         blocks.append(bars(caption, long["model"], long["value"], groups=long["variable"], value_title=f"MAE ({unit})"))
     if left_out := [*notes, *notes_of(studies)]:
         blocks.append(Verdict("Left out, or done differently from the paper", "neutral", left_out))
@@ -78,25 +79,33 @@ def section(title: str, source: str, design: str, studies: Sequence[Study], note
 
 
 def _verdict(studies: Sequence[Study], saved: pl.DataFrame) -> Verdict:
-    factors = ratio(*(saved[column].cast(pl.Float64).to_numpy() for column in ("blocked_mae", "paper_mae")))
+    """How many times the paper's error the saved models show in blocks and in the field, as medians."""
     points = [_point(study) for study in studies[:_MOST_POINTS]]
-    if not np.isfinite(factors).any():
+    factors = {
+        place: factor
+        for kind, place in list(_PLACES.items())[1:]
+        if f"{kind}_mae" in saved.columns
+        and (factor := saved.select(_times_the_paper(f"{kind}_mae").median()).item()) is not None
+    }
+    if not factors:
         return Verdict("The record is too short for the paper's own validation.", "warn", points)
-    factor = float(np.nanmedian(factors))
-    if factor < FLATTERING:
-        return Verdict("Blocked validation bears out the paper's own validation.", "good", points)
-    return Verdict(
-        f"Blocked validation finds {factor:.1f} times the error that the paper's validation shows.", "warn", points
-    )
+    found = listing([f"{factor:.1f} times as large {place}" for place, factor in factors.items()])
+    if max(factors.values()) < FLATTERING:
+        return Verdict(f"The paper's validation holds here: the error is {found}.", "good", points)
+    return Verdict(f"The paper's validation flatters the model: the error is {found}.", "warn", points)
+
+
+def _times_the_paper(column: str) -> pl.Expr:
+    paper = pl.col("paper_mae").cast(pl.Float64)
+    return pl.col(column).cast(pl.Float64) / pl.when(paper > 0).then(paper)
 
 
 def _point(study: Study) -> str:
-    rows = {row["model"]: row for row in errors(study).to_dicts()}
-    unit, places = label(study.training.target.unit), ("by the paper's validation", "in blocks", "in the field")
+    rows, unit = {row["model"]: row for row in errors(study).to_dicts()}, label(study.training.target.unit)
 
     def spelled(model: str) -> str:
-        found = zip(places, (rows[model].get(f"{kind}_mae") for kind in VALIDATIONS), strict=True)
-        return listing([f"{number(error)} {unit} {place}" for place, error in found if error is not None])
+        found = {place: rows[model].get(f"{kind}_mae") for kind, place in _PLACES.items()}
+        return listing([f"{number(error)} {place}" for place, error in found.items() if error is not None])
 
     rival = f" The default model's is {spelled(DEFAULT)}." if DEFAULT in rows else ""
-    return f"{study.title}: {study.kept} is saved. Its MAE is {spelled(study.kept)}.{rival}"
+    return f"{study.title}: {study.kept} is saved. Its MAE in {unit} is {spelled(study.kept)}.{rival}"

@@ -1,6 +1,7 @@
 """What the pages of all recipes are put together from: tables over studies, and sections for each."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,8 +15,9 @@ from aqcal.recipes.trials import Study
 from aqcal.records.averaging import COMPLETENESS, period_means
 from aqcal.records.clock import Period
 from aqcal.report.blocks import Block, Figure, Section
-from aqcal.report.figures import scatter, time_series
+from aqcal.report.figures import bars, boxes, scatter, time_series
 from aqcal.scoring.breakdowns import metrics_table
+from aqcal.scoring.comparison import Comparison
 
 AnyStudy = TypeVar("AnyStudy", bound=Study)
 Scoring: TypeAlias = tuple[Mapping[str, Any], Floats, Floats]
@@ -59,6 +61,9 @@ def each_study(studies: Sequence[AnyStudy], blocks_of: Callable[[AnyStudy], Sequ
     """A section for each study that has something to show, folded if there are many."""
     found = [(study.title, blocks) for study in studies[:MOST_DRAWN] if (blocks := blocks_of(study))]
     sections: list[Block] = [Section(title, blocks, folded=len(found) > MOST_OPEN) for title, blocks in found]
+    lone = [(title, blocks[0]) for title, blocks in found if len(blocks) == 1 and isinstance(blocks[0], Figure)]
+    if len(lone) == len(found) <= MOST_OPEN:  # a few single figures need no headings
+        sections = [replace(figure, caption=f"{title}. {figure.caption}") for title, figure in lone]
     if found and len(studies) > MOST_DRAWN:
         sections.append(f"Only the first {MOST_DRAWN} of {len(studies)} devices and pollutants are drawn one by one.")
     return sections
@@ -67,6 +72,11 @@ def each_study(studies: Sequence[AnyStudy], blocks_of: Callable[[AnyStudy], Sequ
 def device_column(table: pl.DataFrame) -> str | None:
     """The column that names a point's device, if the devices have names."""
     return "device" if "device" in table.columns else None
+
+
+def over_devices(table: pl.DataFrame) -> Callable[..., Figure]:
+    """The plot for a stacked table's values: boxes over the devices, or bars if there is only one."""
+    return boxes if "device" in table.columns and table["device"].n_unique() > 1 else bars
 
 
 def means_over(
@@ -97,6 +107,12 @@ def over_time(caption: str, training: Training, series: Mapping[str, Floats], ro
     """Series on a training's rows against time, with its reference."""
     shown = {name: values[rows] for name, values in {"Reference": training.truth, **series}.items()}
     return time_series(caption, training.signals.time[rows], shown, y_title=training.target.label, zone=training.zone)
+
+
+def comparison(training: Training, values: Floats) -> Comparison:
+    """A model's values beside the reference, on the rows where it has one, for the standards to judge."""
+    signals, truth = training.signals, np.where(np.isfinite(values), training.truth, np.nan)
+    return Comparison(signals.device, training.target, signals.period, signals.time, values, truth, training.zone)
 
 
 def span_of(values: Floats) -> slice:

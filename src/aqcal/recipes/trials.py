@@ -10,16 +10,20 @@ import numpy as np
 from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
 from aqcal.formula import Formula, evaluate
+from aqcal.formula import build as f
+from aqcal.formula.graph import walk
 from aqcal.models import default
-from aqcal.models.contract import Fit, Method, Training
+from aqcal.models.contract import Fit, Method, Model, Training
 from aqcal.models.validation import held_out_values, validated
+from aqcal.prepare.faults import fault_tests, healthy
 from aqcal.progress import track
+from aqcal.quantities import Header
 from aqcal.recipes.tasks import Task, title_of
 from aqcal.scoring.splits import Split, holdout
 
 DEFAULT = "Default"
 """The name of aqcal's own model in a recipe's tables."""
-FAULTY = "a signal is missing or faulty"
+MISSING_SIGNAL = "a signal is missing"
 
 
 class Candidate(NamedTuple):
@@ -84,13 +88,33 @@ class Study:
 
 def kept_fit(name: str, candidate: Candidate, training: Training, fit_on: Mask | None = None) -> Fit:
     """The model to save. It is fitted on `fit_on`, but its interval and error come from every paired row."""
-    return validated(name, candidate.method, fold_method=candidate.fold_method, fit_on=fit_on)(training)
+    fit = validated(name, candidate.method, fold_method=candidate.fold_method, fit_on=fit_on)(training)
+    model = guarded(fit.model, training)
+    if all(part.op != "trees" for part in walk([fit.model.value])):
+        facts = {**model.facts, "equation_mae": model.facts["validation_mae"]}
+        model = replace(model, equation=fit.model.value, facts=facts)
+    return replace(fit, model=model)
+
+
+def guarded(model: Model, training: Training) -> Model:
+    """The model, reading a channel as missing while it fails aqcal's fault tests, and with a flag that says so."""
+    own = {
+        header: x
+        for header, x in training.signals.columns.items()
+        if header in model.inputs and Header.parse(header).channel != "station"
+    }
+    tests = fault_tests(replace(training.signals, columns=own), training.paired)
+    channels = {f.signal(header).key: healthy(header, found) for header, found in tests.items()}
+    model = model.rewritten(lambda part: channels.get(part.key, part) if part.op == "signal" else part)
+    names = dict.fromkeys(name for found in tests.values() for name in found)
+    flags = {name: f.any_of([found[name] for found in tests.values() if name in found]) for name in names}
+    return replace(model, flags={**model.flags, **flags})
 
 
 def counted(fit: Fit, training: Training, reasons: Mapping[str, Mask]) -> Fit:
     """The fit, with each paired row that it did not use counted under the first reason that holds."""
     left, dropped = training.paired & ~fit.used, Counter[str]()
-    for reason, rows in [*reasons.items(), (FAULTY, left)]:
+    for reason, rows in [*reasons.items(), (MISSING_SIGNAL, left)]:
         dropped[reason] += int(np.sum(left & rows))
         left = left & ~rows
     return replace(fit, dropped=dict(+dropped))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, cast
 
 import polars as pl
@@ -171,7 +170,7 @@ def run_recipe(name: str, colocation: Colocation, **options: Any) -> RecipeRun:
     if colocation.period.length != recipe.period:
         notes.append(f"The paper uses {duration_text(recipe.period)} means, and this run {colocation.period} means.")
     return RecipeRun(
-        replace(colocation, cases=cases, paths=[*colocation.paths, *cast(list[Path], paths)]),
+        replace(colocation, cases=cases, paths=[*colocation.paths, *paths]),
         [found[task].fit if task in found else errors[task] for task in tasks],
         [Entry(None, model) for model in recipe.pooled(studies)],
         {

@@ -3,15 +3,24 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats, Times
 from aqcal.quantities import Header, label
 from aqcal.recipes.bush2022 import sharing, tuning
 from aqcal.recipes.bush2022.study import BushStudy, Scored
-from aqcal.recipes.pieces import MOST_DRAWN, against_reference, by_pollutant, each_study, over_time, span_of, stacked
+from aqcal.recipes.pieces import (
+    MOST_DRAWN,
+    against_reference,
+    by_pollutant,
+    comparison,
+    each_study,
+    over_time,
+    span_of,
+    stacked,
+)
 from aqcal.report.blocks import Block, Figure, Section, Table
+from aqcal.report.evaluation.papers import uncertainty_section
 from aqcal.report.figures import lines, time_series
 from aqcal.scoring.metrics import mae, ratio, scores
 
@@ -93,17 +102,17 @@ def _forest(studies: Sequence[BushStudy]) -> list[Block]:
         curves = {"Training": "training", "Validation": "validation", "Cross-validated": "cross_validated"}
         return [
             lines(
-                "MAE against the cap on each tree's leaves. The curves are level once the trees have run out of rows.",
+                f"MAE against the cap on each tree's leaves. The dashed line is the chosen cap, {cap:,}.",
                 sweep["leaves"],
                 {name: sweep[column] for name, column in curves.items()},
                 x_title="Most leaves per tree",
                 y_title=f"MAE ({label(study.training.target.unit)})",
-                edges={f"Cap: {cap}": cap},
-                wide=True,
+                edges=[cap],
             ),
-            f"Inputs: {'; '.join(study.chosen['inputs'])}.",
         ]
 
+    named = stacked(studies, lambda study: pl.DataFrame({"input": study.chosen["inputs"]})).drop("unit")
+    inputs = Table("bush-inputs", "The forest's inputs. A change is relative to the earlier value.", named)
     grid = Table(
         "bush-grid",
         f"Validation MAE by number of trees, least rows to split, and share of the inputs tried at each split. "
@@ -118,7 +127,7 @@ def _forest(studies: Sequence[BushStudy]) -> list[Block]:
             stacked(studies, summary),
         ),
         *each_study(studies, details),
-        Section("The whole grid", [grid], folded=True),
+        Section("The inputs and the whole grid", [inputs, grid], folded=True),
     ]
 
 
@@ -148,14 +157,26 @@ def _scatters_and_series(study: BushStudy) -> list[Block]:
         against_reference("The same, on the validation rows.", training, validation.before, "Baseline-corrected"),
         against_reference("The forest, on the validation rows.", training, validation.after, "Forest"),
     ]
-    for name, (stay, before, after) in study.periods.items():
-        rows = np.isfinite(after)
-        series = {"Reference": stay.truth, "Baseline-corrected": before, "Forest": after}
-        shown = {key: values[rows] for key, values in series.items()}
-        caption = f"{name} rows: before and after the forest, with the reference."
-        blocks.append(time_series(caption, stay.signals.time[rows], shown, y_title=stay.target.label, zone=stay.zone))
-    return blocks
+    stay, before, after = study.periods["Unseen"]
+    return [
+        *blocks,
+        time_series(
+            "The random validation rows before and after the forest, with the reference.",
+            training.signals.time,
+            {"Reference": training.truth},
+            dots={"Baseline-corrected": validation.before, "Forest": validation.after},
+            y_title=training.target.label,
+            zone=training.zone,
+        ),
+        over_time(
+            "The unseen period, likewise.", stay, {"Baseline-corrected": before, "Forest": after}, span_of(after)
+        ),
+    ]
 
 
 def _uncertainty(studies: Sequence[BushStudy]) -> Section:
-    return Section("Expanded uncertainty", [])
+    periods = {
+        name: [comparison(study.periods[name].training, study.periods[name].after) for study in studies]
+        for name in studies[0].periods
+    }
+    return uncertainty_section(periods)

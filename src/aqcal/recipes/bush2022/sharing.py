@@ -38,15 +38,15 @@ def transfer(studies: Sequence[BushStudy], study: BushStudy) -> pl.DataFrame | N
 def shared_models(studies: Sequence[BushStudy]) -> list[Model]:
     """For each pollutant, the donor's model with an interval that also covers the step to another sensor.
 
-    The other sensors shared the donor's air and hours, so their error under its forest is added to its own.
+    Its error to expect is the largest of the sensors' own, with the forest's error on the others added in
+    quadrature: that error alone would flatter, since they shared the donor's air and hours.
     """
     models = []
     for group in by_pollutant(studies).values():
-        donor = donor_of(group)
-        found = [table["shared_mae"][0] for study in group if (table := transfer(group, study)) is not None]
-        known, own = [error for error in found if error is not None], donor.fit.model.facts["mae"]
-        model = widened(
-            donor.fit.model, float(np.hypot(1, np.mean(known) / own)) if known and own else UNMEASURED_WIDENING
-        )
+        donor, largest = donor_of(group), max(study.fit.model.facts["mae"] for study in group)
+        tables = [table for study in group if (table := transfer(group, study)) is not None]
+        lent = [error for table in tables for error in table["shared_mae"].drop_nulls()]
+        expected = float(np.hypot(largest, np.mean(lent))) if lent else UNMEASURED_WIDENING * largest
+        model = widened(donor.fit.model, expected / donor.fit.model.facts["mae"])
         models.append(replace(model, facts={**model.facts, "forest_of": donor.training.signals.device}))
     return models

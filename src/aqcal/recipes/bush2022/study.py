@@ -18,7 +18,7 @@ from aqcal.models.sklearn_trees import forest, forest_with_oob
 from aqcal.models.validation import held_out_values, require_pairs
 from aqcal.prepare.cleaning import RawLimits, beyond
 from aqcal.prepare.roles import Roles
-from aqcal.quantities import conversion_factor
+from aqcal.quantities import conversion_factor, label
 from aqcal.recipes.bush2022 import features, tuning
 from aqcal.recipes.bush2022.features import Stages
 from aqcal.recipes.tasks import Problem, Settings, Stay, Task, each_task
@@ -174,8 +174,8 @@ def _has_station(stay: Stay) -> bool:
     share = np.isfinite(stay.background[stay.training.paired]).mean()
     if share < 0.5:
         raise InputError(
-            f"The background station has {stay.training.target.label} for {share:.0%} of the co-location, and the "
-            "correction needs it throughout. Give --background for the same dates, or leave it out."
+            f"The background station has {label(stay.training.target.name)} for {share:.0%} of the co-location, "
+            "and the correction needs it throughout. Give --background for the same dates, or leave it out."
         )
     return True
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aqcal.arrays import Floats
 from aqcal.formula import Formula, matrix
 from aqcal.models import linear
 from aqcal.models.contract import Training
@@ -102,13 +103,18 @@ def settings_text(best: Mapping[str, Any]) -> str:
 def _best_forest(
     features: Sequence[Formula], training: Training, folds: Sequence[Split], counts: Sequence[int]
 ) -> dict[str, Any]:
-    """One forest per fold and leaf size answers for every depth and number of trees."""
+    """Choose the leaf size with the fewest trees, then the depth and the number of trees for that leaf size."""
     x, depths = matrix(features, training.signals), [depth or np.inf for depth in DEPTHS]
-    errors = np.zeros((len(LEAF_SIZES), len(counts), len(DEPTHS)))
-    for at, leaf in enumerate(LEAF_SIZES):
+
+    def errors(leaf: int, counts: Sequence[int]) -> Floats:
+        """The summed RMSE of the folds, by number of trees and depth."""
+        total = np.zeros((len(counts), len(depths)))
         for train, test in folds:
             grown = grow_forest(features, training.only(train), n_estimators=counts[-1], min_samples_leaf=leaf)
             values = pruned_values(grown, x[test], "max_depth", depths, counts)
-            errors[at] += np.sqrt(np.mean((values - training.truth[test]) ** 2, axis=-1))
-    leaf_at, count_at, depth_at = np.unravel_index(errors.argmin(), errors.shape)
-    return {"trees": counts[count_at], "depth": DEPTHS[depth_at], "leaf": LEAF_SIZES[leaf_at]}
+            total += np.sqrt(np.mean((values - training.truth[test]) ** 2, axis=-1))
+        return total
+
+    leaf = min(LEAF_SIZES, key=lambda size: errors(size, counts[:1]).min())
+    count_at, depth_at = divmod(int(errors(leaf, counts).argmin()), len(depths))
+    return {"trees": counts[count_at], "depth": DEPTHS[depth_at], "leaf": leaf}

@@ -95,13 +95,13 @@ def _multiple(studies: Studies) -> list[Block]:
     caption = "Least squares with each temperature and the other inputs, in five random folds. The worse is dropped."
     every = stacked(studies, subsets).drop("unit")
     rule = "The chosen one has the lowest AIC of those with every VIF at most 5 and every p-value under 0.05."
-    near_top = pl.col("chosen") | (pl.int_range(pl.len()).over(pl.col("^(device|pollutant)$")) < 5)
+    near_top = pl.col("chosen") | (pl.int_range(pl.len()) < 5)
     return [
         *([Table("cavaliere-temperatures", caption, temperatures)] if temperatures.height else []),
         Table(
             "cavaliere-best-subsets",
             f"The five subsets of lowest AIC, and the chosen one. {rule}",
-            every.filter(near_top),
+            stacked(studies, lambda study: subsets(study).filter(near_top)).drop("unit"),
         ),
         Section(
             "All subsets",

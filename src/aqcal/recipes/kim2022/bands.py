@@ -42,12 +42,17 @@ def band_names(edges: Sequence[float]) -> list[str]:
 
 def periods(study: KimStudy) -> Iterator[Scoring]:
     """Each cell's values by period and model: the pooled random folds, blocked validation, and any later period."""
-    for cell, trials in study.cells.items():
-        for model, trial in trials.items():
-            yield {"period": COLOCATION, "model": model, "cell": cell}, trial.paper, study.training.truth
-            yield {"period": BLOCKED, "model": model, "cell": cell}, trial.blocked, study.training.truth
-            if study.scored_field is not None and trial.field is not None:
-                yield {"period": LATER, "model": model, "cell": cell}, trial.field, study.scored_field.truth
+    field = study.scored_field
+    truths = {
+        COLOCATION: study.training.truth,
+        BLOCKED: study.training.truth,
+        LATER: None if field is None else field.truth,
+    }
+    for position, (period, truth) in enumerate(truths.items()):
+        for cell, trials in study.cells.items():
+            for model, trial in trials.items():
+                if truth is not None and (values := trial[position]) is not None:
+                    yield {"period": period, "model": model, "cell": cell}, values, truth
 
 
 def pooled_pairs(studies: Sequence[KimStudy]) -> pl.DataFrame:

@@ -100,6 +100,7 @@ def _ranking(studies: Studies) -> list[Block]:
                 groups=timed["gas"],
                 value_title="nRMSE",
                 category_title="τ (min)",
+                wide=True,
             )
         )
     return blocks
@@ -137,7 +138,7 @@ def _winners(studies: Studies) -> list[Block]:
     table = scored(studies, [*SCORES, *_DIAGRAM], bands.periods)
     caption = (
         "The best model of each family. Co-location pools five random folds, Blocked holds out stretches of time, "
-        "and Later scores the frozen models on --field."
+        "and Later scores the frozen models on the field files."
     )
     blocks: list[Block] = [Table("kim-cells", caption, table.drop(*_DIAGRAM))]
     for (pollutant,), rows in table.partition_by("pollutant", as_dict=True).items():
@@ -174,11 +175,19 @@ def _bands(gas: Header, studies: Studies) -> Section:
     blocks: list[Block] = [
         Table(f"kim-bands-{gas.name}", caption, table.drop(*_DIAGRAM)),
         density(
-            "The reference in each period, with the edges of the bands.", references, x_title=gas.label, edges=edges
+            "The reference in each period, with the edges of the bands.",
+            references,
+            x_title=gas.label,
+            edges=edges,
+            wide=True,
         ),
     ]
     for (period,), rows in table.filter(pl.col("band") != bands.ALL).partition_by("period", as_dict=True).items():
-        blocks += _diagrams(f"{period}: a point per band and model", rows.with_columns(group=pl.col("band")), "model")
+        blocks += _diagrams(
+            f"{period}: a point per band and model",
+            rows.with_columns(group=pl.col("model") + ", " + pl.col("band")),
+            "group",
+        )
     for (period, model), rows in pairs.partition_by("period", "model", as_dict=True).items():
         caption = f"{period}, {model}: the error against the calibrated value, with the edges of the bands."
         error = rows["sensor"] - rows["reference"]

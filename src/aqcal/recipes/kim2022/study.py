@@ -21,6 +21,7 @@ from aqcal.recipes.kim2022.models import FAMILIES, FORMS, TREES, Form, features_
 from aqcal.recipes.tasks import Problem, Settings, Task, each_task, title_of, within_table
 from aqcal.recipes.terms import cell_name, usable_roles
 from aqcal.recipes.trials import (
+    MISSING_SIGNAL,
     Candidate,
     Study,
     Trial,
@@ -28,6 +29,7 @@ from aqcal.recipes.trials import (
     kept_fit,
     remembered,
     split_values,
+    trial_of,
     try_default,
     try_out,
 )
@@ -102,7 +104,7 @@ def rank(task: Task, settings: Settings) -> Ranked:
     cells, period = roles.own[0], task.training.signals.period
     needed = [*(cell.net for cell in cells), *map(f.signal, roles.weather)]
     removed = {
-        "a signal is missing": ~sample(needed, task.training).rows,
+        MISSING_SIGNAL: ~sample(needed, task.training).rows,
         "malfunction": malfunctions(task, task.training, cells),
     }
     training = task.training.only(~np.logical_or.reduce(list(removed.values())))
@@ -170,7 +172,7 @@ def study(ranked: Ranked, order: Sequence[str], settings: Settings) -> KimStudy:
         field=field,
         fit=fit,
         kept=kept.name,
-        trials=trials | try_default(training, folds, field),
+        trials=trials | {kept.name: trial_of(fit, together.paper, field)} | try_default(training, folds, field),
         notes=ranked.notes,
         chosen={"winners": [form.name for form in winners.values()], "inputs": inputs([fit.model.value])},
         ranked=ranked,

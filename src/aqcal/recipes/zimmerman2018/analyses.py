@@ -1,7 +1,6 @@
 """The side studies of Zimmerman et al. (2018), each as a table."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from aqcal.recipes.pruning import parents_of
 from aqcal.recipes.terms import Terms
 from aqcal.recipes.trials import split_values
 from aqcal.recipes.zimmerman2018.models import LAYOUTS, SHORTEST_TEST, WEEK
-from aqcal.records.clock import DAY, Period
+from aqcal.records.clock import Period
 from aqcal.scoring.metrics import mae, paired, ratio, rmse
 from aqcal.scoring.splits import Split
 
@@ -68,10 +67,10 @@ def length_study(methods: Mapping[str, Method], training: Training, usable: Mask
 
 
 def cumulative_error(values: Floats, truth: Floats, period: Period) -> pl.DataFrame:
-    """The ``mae`` of the first so many ``weeks`` of test data: week by week, or day by day under three weeks."""
+    """The ``mae`` of the first so many ``weeks`` of test data: week by week, or in eight steps if under eight."""
     errors = np.abs(np.subtract(*paired(values, truth)))
-    step: timedelta = WEEK if len(errors) >= 3 * period.steps(WEEK) else DAY
-    ends = np.unique(np.append(np.arange(period.steps(step), len(errors), period.steps(step)), len(errors)))
+    stride = max(1, min(period.steps(WEEK), len(errors) // MOST_WEEKS))
+    ends = np.unique(np.append(np.arange(stride, len(errors), stride), len(errors)))
     return pl.DataFrame({"weeks": ends * (period.length / WEEK), "mae": np.cumsum(errors)[ends - 1] / ends})
 
 

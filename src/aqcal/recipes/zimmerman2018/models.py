@@ -1,6 +1,6 @@
 """The four models of Zimmerman et al. (2018), and the split that they are trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -30,7 +30,7 @@ SETTLED = np.timedelta64(5, "m")
 FOLDS = 5
 FOLD_TREES = 100
 NODESIZE = 5
-LAYOUTS = {"spread": splits.spread, "consecutive": splits.consecutive}
+LAYOUTS: dict[str, Callable[[Mask, int], Split]] = {"spread": splits.spread, "consecutive": splits.consecutive}
 
 
 def training_rows(usable: int, period: Period) -> int:

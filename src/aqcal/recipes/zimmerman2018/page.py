@@ -10,6 +10,7 @@ from aqcal.recipes.pieces import by_pollutant, each_study, over_time, scored, st
 from aqcal.recipes.trials import only
 from aqcal.recipes.zimmerman2018 import analyses, second_site, testing
 from aqcal.recipes.zimmerman2018.study import ZimmermanStudy
+from aqcal.records.clock import DAY
 from aqcal.report.blocks import Block, Figure, Section, Table
 from aqcal.report.figures import lines, scatter, time_series
 from aqcal.report.figures.tree import tree_diagram
@@ -28,7 +29,7 @@ def _design(studies: Studies) -> list[Block]:
     def choices(study: ZimmermanStudy) -> pl.DataFrame:
         period, forest = study.training.signals.period, study.lengths.filter(model="RF")
         spread, consecutive = (forest.filter(layout=layout) for layout in ("spread", "consecutive"))
-        days = period.length.total_seconds() / 86400
+        days = period.length / DAY
         row = {
             "training_days": study.split.train.sum() * days,
             "test_days": study.split.test.sum() * days,
@@ -74,8 +75,8 @@ def _design_figures(study: ZimmermanStudy) -> list[Block]:
     ]
     if study.drift is not None:
         caption = "The reference after its drift from the background station is removed, and that drift."
-        known = np.isfinite(study.drift[training.paired]).mean()
-        caption += f" It is known for {known:.0%} of the rows; the others are left as they were." * (known < 1)
+        if (known := np.isfinite(study.drift[training.paired]).mean()) < 1:
+            caption += f" It is known for {known:.0%} of the rows; the others are left as they were."
         blocks.append(over_time(caption, training, {"Drift removed": study.drift}))
     if study.lab_steps is not None:
         caption = "LAB: the level of each gas step against the mean signal of its last five minutes."
@@ -105,13 +106,13 @@ def _training(studies: Studies) -> list[Block]:
     return [
         Table(
             "zimmerman-training",
-            "How each model fits the rows that it was trained on: mean and SD over the devices. A forest nearly "
+            "How each model fits its own training rows: with several devices, their mean and SD. A forest nearly "
             "repeats its training rows, so this says little about new ones.",
             _over_devices(fits, ["model"], {"r": "r", "mae": "MAE", "cvmae": "CvMAE"}),
         ),
         Table(
             "zimmerman-coefficients",
-            "The coefficients of the straight-line models: mean and SD over the devices.",
+            "The coefficients of the straight-line models: with several devices, their mean and SD.",
             _over_devices(stacked(studies, _coefficients), ["model", "term"], {"value": "Coefficient"}),
         ),
         Table(
@@ -134,11 +135,12 @@ def _over_devices(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, 
         statistic
         for column, heading in headings.items()
         for statistic in (
-            pl.mean(column).alias("r" if column == "r" else heading),
+            pl.mean(column).alias(heading),
             pl.std(column).alias(f"SD of {heading}"),
         )
     ]
-    return table.group_by("pollutant", "unit", *keys, maintain_order=True).agg(pl.len().alias("devices"), *columns)
+    means = table.group_by("pollutant", "unit", *keys, maintain_order=True).agg(pl.len().alias("devices"), *columns)
+    return means.select(column for column in means if column.count())
 
 
 def _mtry_shares(studies: Studies) -> pl.DataFrame:

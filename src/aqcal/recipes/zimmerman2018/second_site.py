@@ -11,7 +11,7 @@ from aqcal.recipes.pieces import Scoring, each_study, means_over, on_common_rows
 from aqcal.recipes.trials import Study, field_values
 from aqcal.records.clock import HOUR, local_times
 from aqcal.report.blocks import Block, Section, Table
-from aqcal.report.figures import lines
+from aqcal.report.figures import lines, style
 
 
 def sections(studies: Sequence[Study]) -> list[Section]:
@@ -54,6 +54,7 @@ def _profiles(study: Study) -> list[Block]:
             },
             x_title=f"Hour ({home.zone})",
             y_title=home.target.label,
+            colours=dict(zip(references, (style.INK, style.GREY), strict=False)),
         )
         for name, values in field_values(study).items()
     ]

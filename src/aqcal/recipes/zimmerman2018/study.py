@@ -92,14 +92,14 @@ def study(task: Task, settings: Settings) -> ZimmermanStudy:
     folds = partial(models.folds_of, split.train, settings)
     search = grid_search(models.fold_forest, features, trained, grid, folds(), label=f"{title_of(training)}: mtry")
     tuned = merged(search.fold_models)
-    few = search.best | {"trees": settings.trees(STUDY_TREES)}
+    mtry, few = search.best["mtry"], settings.trees(STUDY_TREES)
 
     @remembered
     def forest(rows: Training) -> Formula:
         is_tuned = np.array_equal(rows.paired, split.train)
         return tuned if is_tuned else models.merged_forest(features, rows, settings, **search.best)
 
-    small_forest = remembered(partial(models.merged_forest, features, settings=settings, **few))
+    small_forest = remembered(partial(models.merged_forest, features, settings=settings, mtry=mtry, trees=few))
     line = partial(least_squares, list(linear.values()))
     lab_steps, lab = _laboratory(task, own, settings, notes)
     methods: dict[str, tuple[Method, Method | None]] = {
@@ -120,7 +120,7 @@ def study(task: Task, settings: Settings) -> ZimmermanStudy:
         fit = with_flags(fit, {"extrapolated": models.outside_training(fit.model.value, training.only(fit_on))})
     trials = try_all(candidates, kept, fit, training, field, fit_on) | try_default(training, [split], field)
 
-    study_forest = partial(models.fold_forest, features, **few)
+    study_forest = partial(models.fold_forest, features, mtry=mtry, trees=few)
     lines = {"MLR": (line(trained), linear)} | ({} if lab is None else {"LAB": (lab, own)})
     is_scored = split.test.any()
     return ZimmermanStudy(
@@ -131,7 +131,7 @@ def study(task: Task, settings: Settings) -> ZimmermanStudy:
         kept=kept,
         trials=trials,
         notes=notes,
-        chosen={"mtry": search.best["mtry"], "inputs": list(terms)},
+        chosen={"mtry": mtry, "inputs": list(terms)},
         split=split,
         fitted=fitted,
         coefficients={name: _coefficients(*found) for name, found in lines.items()},

@@ -9,19 +9,24 @@ from aqcal.arrays import Floats
 from aqcal.quantities import label
 from aqcal.recipes.pieces import (
     against_reference,
+    comparison,
     device_column,
     each_pollutant,
     each_study,
+    over_devices,
     over_time,
     scored,
     stacked,
 )
+from aqcal.recipes.trials import field_values
 from aqcal.recipes.zimmerman2018 import analyses
 from aqcal.recipes.zimmerman2018.models import SHORTEST_TEST, WEEK
 from aqcal.recipes.zimmerman2018.study import ZimmermanStudy
 from aqcal.records.clock import DAY
 from aqcal.report.blocks import Block, Figure, Section, Table
-from aqcal.report.figures import bars, boxes, lines, points, scatter, target
+from aqcal.report.evaluation.papers import naaqs_section, tier_section
+from aqcal.report.figures import lines, points, scatter, target
+from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.regression import fit_line
 
 Studies = Sequence[ZimmermanStudy]
@@ -60,8 +65,8 @@ def _days(study: ZimmermanStudy) -> float:
 def _over_units(table: pl.DataFrame) -> list[Block]:
     gases = [label(name) for name in table["pollutant"]]
     blocks: list[Block] = [
-        boxes(
-            f"{title} on the test rows, over the devices, with whiskers at the 10th and 90th percentile.",
+        over_devices(table)(
+            f"{title} on the test rows. With several devices, the whiskers reach the 10th and 90th percentile.",
             gases,
             table[column],
             groups=table["model"],
@@ -80,7 +85,7 @@ def _series_and_scatters(study: ZimmermanStudy) -> list[Block]:
     steps = min(len(training.truth), training.signals.period.steps(SHORTEST_TEST))
     counts = np.concatenate([[0], np.cumsum(study.split.test)])
     first = int(np.argmax(counts[steps:] - counts[:-steps]))
-    caption = "The 48 hours that hold the most test rows. The models are not drawn where they were trained."
+    caption = "The 48 hours with the most test rows. No model is drawn where it was trained; Hybrid mostly hides RF."
     return [
         over_time(caption, training, tested, slice(first, first + steps)),
         *(against_reference(f"{name} on the test rows.", training, values, name) for name, values in tested.items()),
@@ -122,7 +127,16 @@ def _drift(studies: Studies, forests: pl.DataFrame) -> list[Block]:
         devices = rows.partition_by("device", as_dict=True) if device_column(rows) else {("",): rows}
         curves = {device: (curve["weeks"], curve["mae"]) for (device,), curve in devices.items()}
         caption = f"{name}: the forest's MAE over the first so many weeks of test rows. Drift would make it rise."
-        blocks.append(lines(caption, None, curves, x_title="Test rows so far (weeks)", y_title=f"MAE ({unit})"))
+        blocks.append(
+            lines(
+                caption,
+                None,
+                curves,
+                x_title="Test rows so far (weeks)",
+                y_title=f"MAE ({unit})",
+                y_range=(0, 1.1 * rows["mae"].to_numpy().max()),
+            )
+        )
     return blocks
 
 
@@ -134,7 +148,7 @@ def _importance(studies: Studies) -> list[Block]:
     blocks: list[Block] = []
     for name, _, rows in each_pollutant(stacked(studies, starred)):
         ranked = rows.sort(pl.median("mse_rise_pct").over("signal"), descending=True, nulls_last=True)
-        plot = bars if ranked["signal"].is_unique().all() else boxes  # one device has no spread to show
+        plot = over_devices(rows)
         caption = f"{name}: the rise in the forest's test error when an input is shuffled. ★ is the gas's own."
         blocks.append(
             plot(caption, ranked["signal"], ranked["mse_rise_pct"], value_title="Rise in MSE (%)", horizontal=True)
@@ -150,7 +164,7 @@ def _deciles(studies: Studies) -> list[Block]:
         rows = rows.sort("decile")
         typical = rows.group_by("decile", maintain_order=True).agg(pl.median("reference", "relative_error"))
         limits.append((name, unit, analyses.sensitivity_limit(typical)))
-        plot = bars if rows["decile"].is_unique().all() else boxes
+        plot = over_devices(rows)
         titles = {
             "reference": f"Reference ({unit})",
             "error": f"Absolute error ({unit})",
@@ -198,4 +212,13 @@ def _bins(study: ZimmermanStudy) -> list[Block]:
 
 
 def _standards(studies: Studies) -> list[Section]:
-    return []
+    """The US standards and EPA's tiers. Spread test rows leave few whole days, so the standards also use the field."""
+    tested: dict[str, list[Comparison]] = {}
+    moved: dict[str, list[Comparison]] = {}
+    for study in studies:
+        for name, values in _tested(study).items():
+            tested.setdefault(name, []).append(comparison(study.training, values))
+        if (field := study.scored_field) is not None:
+            for name, values in field_values(study).items():
+                moved.setdefault(f"{name}, second site", []).append(comparison(field, values))
+    return [naaqs_section(tested | moved), tier_section(tested)]
