@@ -22,7 +22,10 @@ def line(device="a", rmse=2.0, **more):
         "mae_before": 9.0,
         "validation": {"mae": 1.5, "rmse": rmse, "reference_sd": 10.0, "reference_mean": 20.0},
         "ranges": {"pm25 (ug/m3)": [3.0, 80.0], "temperature (degC)": [-2.0, 25.0]},
-        "advice": [{"ok": False, "text": "Too short."}, {"ok": True, "text": "Varied enough."}],
+        "advice": [
+            {"topic": "length", "ok": False, "text": "Too short."},
+            {"topic": "level", "ok": True, "text": "Varied enough."},
+        ],
     } | more
 
 
@@ -56,6 +59,7 @@ def test_a_fleet_gets_one_short_verdict_with_the_range_that_all_share():
     assert len(verdict.points) <= 7
     assert "5.0 to 60 µg/m³" in " ".join(verdict.points)
     assert "Do not rely on bad." in " ".join(verdict.points)
+    assert "u0 and 199 more: Too short." in verdict.points
     assert failed.headline == "Not calibrated: gone"
 
 

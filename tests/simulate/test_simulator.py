@@ -99,3 +99,9 @@ def test_a_network_has_hot_spots_above_its_stations():
     background = made.stations[TRUE].mean()
     for device, kind in made.sites.filter(pl.col("device").is_in(made.devices)).select("device", "type").rows():
         assert (made.truth(device)[TRUE].mean() - background > 2) == (kind == "traffic")
+
+
+def test_a_sensor_beside_a_station_shares_its_air():
+    made = network(sensors=3, stations=2, days=10, beside=1, hot_share=1)
+    errors = made.truth("sensor1")[TRUE] - made.stations.filter(device="station1")[TRUE]
+    assert errors.std() == pytest.approx(1, abs=0.15)

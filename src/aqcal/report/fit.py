@@ -76,6 +76,11 @@ def _subtitle(summary: Mapping[str, Any]) -> str:
     return " · ".join(part for part in parts if part)
 
 
+def _rank(line: Line) -> tuple[str, float]:
+    """By pollutant, the largest error first."""
+    return line["pollutant"], -(line.get("mae") or 0)
+
+
 def _table(name: str, caption: str, rows: Sequence[Mapping[str, Any]]) -> Table:
     """A table without the columns that are empty throughout."""
     frame = pl.DataFrame(rows, infer_schema_length=None)
@@ -83,7 +88,7 @@ def _table(name: str, caption: str, rows: Sequence[Mapping[str, Any]]) -> Table:
 
 
 def _results(results: Sequence[Line], failed: Sequence[Line]) -> list[Block]:
-    worst_first = sorted(results, key=lambda line: (line["pollutant"], -(line.get("mae") or 0)))
+    worst_first = sorted(results, key=_rank)
     caption = "Mean absolute error before calibration, after it on unseen days, and as expected in the field"
     blocks: list[Block] = [_table("results", caption, list(map(_result_row, worst_first))), GRADES_EXPLAINED]
     for target in dict.fromkeys(map(target_of, results)):
@@ -123,7 +128,7 @@ def _errors_by_device(lines: Sequence[Line], target: Header) -> Figure:
 def _evidence(results: Sequence[Line], evidence: Sequence[HeldOut], zone: str | None) -> list[Block]:
     blocks: list[Block] = [_OUT_OF_BLOCK if evidence else _NO_READINGS]
     sisters = Counter(map(target_of, results))
-    for number, (line, held) in enumerate(zip_longest(results, evidence)):
+    for number, (line, held) in enumerate(sorted(zip_longest(results, evidence), key=lambda pair: _rank(pair[0]))):
         own: list[Block] = [device_verdict(line)] if sisters[target_of(line)] > 1 else []
         own += [] if held is None else _figures(held, target_of(line), zone)
         remarks = [advice["text"] for advice in line.get("advice", []) if advice["ok"]]

@@ -75,12 +75,9 @@ def _fleet_verdict(lines: Sequence[Line]) -> Verdict:
     worst = next(name for name in ("poor", "fair", "good", "ungraded") if grades[name])
     noun = "device" if len({line.get("device") for line in lines}) == len(lines) else "calibration"
     tally = ", ".join(f"{grades[name]} {name}" for name in _TONES if grades[name])
-    points = [*_errors(lines), *_ranges(lines)]
-    for text, times in Counter(text for line in lines for text in _warnings(line)).most_common(3):
-        if 2 * times > len(lines):
-            points.append(text)
-    if warned := [line["device"] for line in lines if set(_warnings(line)) - set(points)]:
-        points.append(f"Read the advice on the co-location of {listing(warned)}, under each one's evidence.")
+    points = [*_errors(lines), *_ranges(lines), *_shared_warnings(lines)]
+    if grades["good"] and (fair := [line.get("device", "") for line in lines if grade(line) == "fair"]):
+        points.append(f"Expect only rough values from {listing(fair)}.")
     if poor := [line.get("device", "") for line in lines if grade(line) == "poor"]:
         points.append(f"Do not rely on {listing(poor)}. {_REPAIR}")
     tone = "warn" if 0 < len(poor) < len(lines) else _TONES[worst]
@@ -133,6 +130,19 @@ def _ranges(lines: Sequence[Line]) -> list[str]:
 
 def _warnings(line: Line) -> list[str]:
     return [advice["text"] for advice in line.get("advice", []) if not advice["ok"]]
+
+
+def _shared_warnings(lines: Sequence[Line]) -> list[str]:
+    """Each topic of advice once, in the words of the first device that it concerns."""
+    by_topic = defaultdict(list)
+    for line in lines:
+        for advice in line.get("advice", []):
+            if not advice["ok"]:
+                by_topic[advice["topic"]].append((line["device"], advice["text"]))
+    return [
+        f"{device}{f' and {len(others):,} more' if others else ''}: {text}"
+        for (device, text), *others in by_topic.values()
+    ]
 
 
 def _spread(values: Sequence[float | None], unit: str) -> str:

@@ -53,6 +53,7 @@ def network(
     start: str | date = "2025-03-01",
     width_km: float = 20.0,
     hot_share: float = 0.2,
+    beside: int = 0,
     drift: float = 1.0,
     faults: Sequence[Fault] = (),
     smoke: Sequence[Smoke] = (),
@@ -66,6 +67,8 @@ def network(
         ``particle``, ``electrochemical`` or ``metal_oxide``.
     hot_share : float
         The chance that a sensor stands by a local source.
+    beside : int
+        How many stations have a sensor beside them, in the same air.
 
     The other parameters are those of `fleet`.
     """
@@ -81,13 +84,15 @@ def network(
     region = regional_air(timeline, stream(seed, "region"), smoke)
     slopes = 0.1 * np.array([timeline.wander(stream(seed, "region", way), 24) for way in ("north", "east")])
     places = {name: stream(seed, name, "place").uniform(-0.5, 0.5, 2) for name in (*devices, *monitors)}
-    hot = {name for name in devices if stream(seed, name, "source").random() < hot_share}
+    hosts = dict(zip(devices, monitors[:beside], strict=False))
+    places |= {sensor: places[station] for sensor, station in hosts.items()}
+    hot = {name for name in devices if name not in hosts and stream(seed, name, "source").random() < hot_share}
 
     def air(name: str) -> Columns:
         """Haze is thicker on one side of the region than on the other, so near sites agree best."""
         require_choice(name, places, what="device")
         tilted = region | {PM25: region[PM25] * np.exp(places[name] @ slopes)}
-        return local_air(tilted, timeline, stream(seed, name, "site"), source=2.0 * (name in hot))
+        return local_air(tilted, timeline, stream(seed, hosts.get(name, name), "site"), source=2.0 * (name in hot))
 
     def table(name: str, values: Columns) -> pl.DataFrame:
         return timeline.table(name, {header: values[header] for header in instrument.pollutants})

@@ -66,7 +66,7 @@ def demo(*, output: PathName | None = "aqcal-demo", report: bool = True) -> Resu
 
 def _input_tables(fleet: simulate.Fleet, truth: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """Files for every other command. The checks are the true two-week means of NO2, as diffusion tubes give."""
-    network = simulate.network(sensors=8, stations=4, days=45)
+    network = simulate.network(sensors=8, stations=4, days=45, beside=2, hot_share=0.4)
     checks = (
         truth.drop_nulls("no2 (ppb)")
         .group_by_dynamic("time", every="2w", start_by="datapoint", group_by="device", include_boundaries=True)
