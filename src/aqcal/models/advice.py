@@ -77,7 +77,7 @@ def _weather(training: Training, used: Mask) -> Iterator[Advice]:
             )
             continue
         low, high = np.quantile(values, [0.01, 0.99])
-        found = f"{topic.title()} lay between {low:.0f} and {high:.0f} {label(Header.parse(header).unit)}"
+        found = f"{topic.title()} mostly lay between {low:.0f} and {high:.0f} {label(Header.parse(header).unit)}"
         is_wide = bool(high - low >= ENOUGH_SPAN[topic])
         remedy = "" if is_wide else " That is narrow: co-locate again in another season."
         yield Advice(topic=topic, ok=is_wide, text=f"{found}, so {words} air is not covered.{remedy}")

@@ -15,6 +15,7 @@ MEANINGS = {
     "fitted": "The model was fitted on this period, so its error here is flattering.",
     "fallback": "A channel is missing or faulty. The value comes from the others, with a wider interval.",
     **FAULTS,
+    "flat": "The gas signal hardly moves. The inlet may be blocked or the cell dead, unless the air is very clean.",
     "incomplete": "Too few readings for a valid mean. The value is withheld.",
     "pooled": "The value comes from a model that the fleet shares, not from one fitted to this unit.",
     "checked": "The value was corrected with the known means given in --checks.",

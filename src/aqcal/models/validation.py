@@ -1,5 +1,7 @@
 """Blocked validation, which turns any method into a learner with intervals and range flags."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from aqcal.arrays import Floats, Mask
@@ -9,6 +11,8 @@ from aqcal.formula import evaluate
 from aqcal.formula.graph import inputs
 from aqcal.models.contract import Fit, Learner, Method, Model, Training
 from aqcal.models.intervals import fit_with_interval
+from aqcal.prepare.faults import fault_flags, fault_tests, healthy
+from aqcal.quantities import Header
 from aqcal.scoring.splits import blocked
 
 FOLDS = 5
@@ -68,3 +72,16 @@ def validated(name: str, method: Method, *, fold_method: Method | None = None, f
         return fit_with_interval(Model(name, training.target, value), training, held, used, watched=watched)
 
     return learn
+
+
+def guarded(model: Model, training: Training) -> Model:
+    """The model, reading a channel as missing while it fails a fault test, and with the flags that say so."""
+    read = {
+        header: x
+        for header, x in training.signals.columns.items()
+        if header in model.inputs and not Header.parse(header).channel.startswith("station")
+    }
+    tests = fault_tests(replace(training.signals, columns=read), training.paired)
+    channels = {f.signal(header).key: healthy(header, found) for header, found in tests.items()}
+    checked = model.rewritten(lambda part: channels.get(part.key, part) if part.op == "signal" else part)
+    return replace(checked, flags={**checked.flags, **fault_flags(tests.values())}, equation=model.equation)

@@ -1,7 +1,7 @@
 """Tests for failing channels. Each is a formula that reads only the past, with limits learned from healthy rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from itertools import combinations
 from typing import Literal, NamedTuple, TypeAlias
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from aqcal.arrays import Floats, Mask
-from aqcal.formula import Formula, matrix
+from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.prepare.roles import Cell, Twins, roles_of
 from aqcal.quantities import Header
@@ -40,6 +40,10 @@ class Habit(NamedTuple):
         """The width of the usual range."""
         return self.high - self.low
 
+    def recent(self, x: Formula, end: Literal["min", "max"]) -> Formula:
+        """The lowest or highest of the last `patience` rows."""
+        return f.rolling(x, end, self.patience, math.ceil(0.6 * self.patience))
+
 
 def fault_tests(signals: Signals, rows: Mask) -> dict[str, Tests]:
     """The tests of every column that has values on `rows`, from which the limits are learned.
@@ -54,13 +58,32 @@ def fault_tests(signals: Signals, rows: Mask) -> dict[str, Tests]:
     tests = {header: _column_tests(header, habit, signals.period.length) for header, habit in habits.items()}
     for twins in roles_of(habits, "").others:
         if len(twins) > 1:
-            tests |= _twin_tests(twins, tests, signals, rows)
+            tests |= _twin_tests(twins, tests, habits, signals, rows)
     return tests
 
 
 def healthy(header: str, tests: Mapping[str, Formula]) -> Formula:
     """A column, missing wherever one of its tests holds."""
     return f.where(f.any_of(list(tests.values())), f.MISSING, f.signal(header))
+
+
+def fault_flags(tests: Iterable[Tests]) -> Tests:
+    """For each flag, whether any column raises it."""
+    tests = list(tests)
+    names = dict.fromkeys(name for found in tests for name in found)
+    return {name: f.any_of([found[name] for found in tests if name in found]) for name in names}
+
+
+def flat(level: Formula, signals: Signals, rows: Mask) -> Formula:
+    """Whether a gas signal has moved, in six hours, by under a tenth of what is usual on `rows`.
+
+    A blocked inlet or a dead cell does that, but so can very clean air: it is a hint, not proof of a fault.
+    """
+    steps = max(4, 6 * HOUR // signals.period.length)
+    least = math.ceil(0.75 * steps)
+    swing = f.rolling(level, "max", steps, least) - f.rolling(level, "min", steps, least)
+    usual = evaluate(swing, signals)[rows]
+    return swing < (0.1 * np.nanmedian(usual) if np.isfinite(usual).any() else 0)
 
 
 def _limits(header: str) -> tuple[float, float] | None:
@@ -72,21 +95,22 @@ def _limits(header: str) -> tuple[float, float] | None:
 
 
 def _habit(header: str, values: Floats, step: timedelta) -> Habit:
-    """Quantiles, so that faults among the values do not set the limits."""
+    """Quantiles in which a run of equal values counts once, so that faults do not set the limits."""
     values = values[np.isfinite(values)]
     least, most = _limits(header) or (-np.inf, np.inf)
     possible = values[(values >= least) & (values <= most)]
-    low, high = np.quantile(possible if len(possible) else values, [0.005, 0.995])
-    runs = np.diff(np.flatnonzero(np.diff(values, prepend=np.nan, append=np.nan) != 0))
+    values = possible if len(possible) else values
+    starts = np.flatnonzero(np.diff(values, prepend=np.nan))
+    low, high = np.quantile(values[starts], [0.01, 0.99])
+    runs = np.diff(starts, append=len(values))
     usual_rest = int(np.quantile(runs, 0.99, method="lower"))  # long for a coarse channel, such as whole degrees
     return Habit(float(low), float(high), max(3, math.ceil(2 * HOUR / step), min(3 * usual_rest, 2 * DAY // step)))
 
 
 def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
     x, parsed = f.signal(header), Header.parse(header)
-    least = math.ceil(0.6 * habit.patience)
-    lowest = f.rolling(x, "min", habit.patience, least)
-    swing = f.rolling(x, "max", habit.patience, least) - lowest
+    lowest = habit.recent(x, "min")
+    swing = habit.recent(x, "max") - lowest
     resting = swing <= 1e-9 * max(abs(habit.low), abs(habit.high))  # means of equal readings differ by rounding
     tests = {}
     if limits := _limits(header):
@@ -94,7 +118,8 @@ def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
     if Cell(header).is_particle_mass:
         jump = max(200.0, habit.high + _SPIKE_SPANS * habit.span)
         return tests | {
-            "saturated": f.any_of([abs(x - scale) < 0.005 for scale in FULL_SCALES]),
+            "saturated": f.any_of([abs(x - scale) < 0.005 for scale in FULL_SCALES])
+            | (f.where(x > jump, abs(x - f.lag(x)), 1) < 1e-6),
             "stuck": resting & (x > CLEAN_AIR),
             "dead": _throughout(x, "max", 4 * DAY, step) <= 0,
             "spike": x > f.maximum(10 * lowest, jump),
@@ -118,7 +143,9 @@ def _throughout(x: Formula, end: Literal["min", "max"], duration: timedelta, ste
     return f.rolling(x, end, steps, math.ceil(0.75 * steps))
 
 
-def _twin_tests(twins: Twins, tests: Mapping[str, Tests], signals: Signals, rows: Mask) -> dict[str, Tests]:
+def _twin_tests(
+    twins: Twins, tests: Mapping[str, Tests], habits: Mapping[str, Habit], signals: Signals, rows: Mask
+) -> dict[str, Tests]:
     """Twins vouch for each other: a jump that two share is real, and a cell that agrees with no other is suspect."""
     own = [{name: test for name, test in tests[cell.working].items() if name != "spike"} for cell in twins]
     readings = [
@@ -144,7 +171,9 @@ def _twin_tests(twins: Twins, tests: Mapping[str, Tests], signals: Signals, rows
         alone.append(f.any_of([gap > 0 for gap in mine]) & ~agrees[at])
         own[at]["spike"] = tests[cell.working].get("spike", f.any_of([])) & ~agrees[at]
         if is_mass:
-            own[at]["dead"] |= alone[at] & (readings[at] < 0.5)
+            habit = habits[cell.working]
+            own[at]["spike"] |= alone[at] & (cell.net > f.maximum(4 * habit.recent(cell.net, "min"), habit.high))
+            own[at]["dead"] |= alone[at] & (cell.net < 0.5)
     # Where one cell's own fault explains the quarrel, the others stand.
     explained = f.any_of([found[name] for found in own for name in ("spike", "dead") if name in found])
     return {cell.working: own[at] | {"disagree": alone[at] & ~explained} for at, cell in enumerate(twins)}

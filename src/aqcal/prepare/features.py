@@ -9,6 +9,7 @@ from aqcal.records.clock import HOUR, Period
 
 MEMORY_HOURS = (1.0, 8.0)
 """Time constants of the means that a source is compared with: one for response time, one for slow recovery."""
+_WATER_UPTAKE = 0.1  # kappa over the dry density; the fit scales it
 Role = Literal["own", "other", "temperature", "humidity"]
 
 
@@ -18,9 +19,9 @@ class Source(NamedTuple):
     Attributes
     ----------
     level : Formula
-        The reading, with mean 0 and standard deviation 1 in the co-location, where it ran from `low` to `high`.
-    mass : pair of float, or None
-        For particles, the reading in µg/m³ at level 0, and per unit of level.
+        The reading less `centre` and over `spread`. In the co-location it ran from `low` to `high`.
+    is_mass : bool
+        Whether the reading is a mass of particles.
     twins, auxiliaries : tuple of Formula
         Each twin's departure from the level, and each auxiliary electrode. They are missing only where the level is.
     """
@@ -30,9 +31,16 @@ class Source(NamedTuple):
     level: Formula
     low: float
     high: float
-    mass: tuple[float, float] | None = None
+    centre: float
+    spread: float
+    is_mass: bool
     twins: tuple[Formula, ...] = ()
     auxiliaries: tuple[Formula, ...] = ()
+
+    @property
+    def reading(self) -> Formula:
+        """The level in the signal's own unit."""
+        return f.linear([self.level], [self.spread], self.centre)
 
     @property
     def is_weather(self) -> bool:
@@ -51,8 +59,7 @@ class Term(NamedTuple):
 def terms_of(sources: Sequence[Source], period: Period) -> list[Term]:
     """Every term. The first source is the pollutant's own, and the first term its level."""
     own = sources[0]
-    is_mass = own.mass is not None
-    above_zero = own.level if own.mass is None else own.level + own.mass[0] / own.mass[1]
+    signal = own.reading if own.is_mass else own.level  # only a mass has a known zero
     memories = dict.fromkeys(max(0.5, hours * HOUR / period.length) for hours in MEMORY_HOURS)
     terms = []
     for at, source in enumerate(sources):
@@ -61,10 +68,12 @@ def terms_of(sources: Sequence[Source], period: Period) -> list[Term]:
         if source.is_weather:
             # Weather shifts a gas cell's zero. For particles it scales the reading, as they swell with water.
             kinds = {
-                "particle_weather" if is_mass else "weather": [source.level],
+                "particle_weather" if own.is_mass else "weather": [source.level],
                 "weather_history": changes,
-                "growth" if is_mass else "gain": [above_zero * held],
+                "growth" if own.is_mass else "gain": [signal * held],
             }
+            if own.is_mass and source.role == "humidity":
+                kinds["growth"].append(signal * _dry_share(source.reading))
         elif source.role == "own":
             kinds = {"own": [source.level], "own_history": changes, "twin": list(source.twins)}
         else:
@@ -72,6 +81,12 @@ def terms_of(sources: Sequence[Source], period: Period) -> list[Term]:
         kinds["auxiliary"] = list(source.auxiliaries)
         terms += [Term(kind, formula, at) for kind, formulas in kinds.items() for formula in formulas]
     return terms
+
+
+def _dry_share(humidity: Formula) -> Formula:
+    """The share of a particle reading that is not water, by kappa-Köhler theory, for a weakly hygroscopic aerosol."""
+    held = f.minimum(humidity, 95)
+    return 1 / (1 + _WATER_UPTAKE * held / (100 - held))
 
 
 def hour_of_day(zone: str) -> Formula:

@@ -13,7 +13,7 @@ from aqcal.models.default.design import Blend, Design
 from aqcal.models.default.smoke import in_smoke
 from aqcal.models.default.sources import Selection
 from aqcal.models.lightgbm_trees import from_booster
-from aqcal.prepare.faults import healthy
+from aqcal.prepare.faults import fault_flags, healthy
 
 LEAST_WIDENING = 1.3
 """The interval of a value that lacks a channel is at least this much wider."""
@@ -38,8 +38,8 @@ def assemble(selection: Selection, design: Design, blend: Blend) -> Formulas:
         for term, low, high in zip(design.terms, lows, highs, strict=True)
     ]
 
-    def line_on(terms: Mask) -> Formula:
-        line = blend.regression.line(terms).unscaled(design.centre, design.spread)
+    def line_on(terms: Mask, caution: float = 1.0) -> Formula:
+        line = blend.regression.line(terms, caution=caution).unscaled(design.centre, design.spread)
         return f.linear(
             [x for x, used in zip(bounded, terms, strict=True) if used], line.weights[terms], line.intercept
         )
@@ -52,17 +52,20 @@ def assemble(selection: Selection, design: Design, blend: Blend) -> Formulas:
         needed = f.missing(linear) & ~f.missing(own.level)
         value = f.where(needed, f.first(*(line for line, _ in fallbacks)), value)
         widening = f.where(needed, f.first(*(f.linear([line], [0], loss) for line, loss in fallbacks)), widening)
-    if own.mass is not None:
+    if own.is_mass:
         alone = np.array([term.kind == "own" for term in design.terms])
-        growth = np.array([t.kind == "growth" and selection.sources[t.source].role == "humidity" for t in design.terms])
-        value = in_smoke(value, f.first(line_on(alone | growth), line_on(alone)), own)
+        damp = np.array([selection.sources[term.source].role == "humidity" for term in design.terms])
+        # A penalty would pass an offset by humidity off as growth, which smoke then multiplies.
+        value = in_smoke(value, f.first(line_on(alone | damp, caution=0.02), line_on(alone, caution=0.02)), own)
 
     # No concentration is far below zero, so a signal that says so has failed in a way that no other test saw.
     impossible = value < -max(np.ptp(design.y), np.abs(design.y).max())
     value = f.where(impossible, f.MISSING, f.maximum(value, blend.floor))
     checked = {header: healthy(header, tests) for header, tests in selection.tests.items()}
     lacking = f.missing(f.linear(list(checked.values()), np.ones(len(checked))))
-    flags = _by_flag(selection, impossible) | {"fallback": lacking & ~f.missing(value)}
+    flags = fault_flags([*selection.tests.values(), {"invalid": impossible}]) | {
+        "fallback": lacking & ~f.missing(value)
+    }
     return Formulas(
         value, f.where(flags["fallback"], widening, 1), flags, _unchecked(f.maximum(linear, blend.floor), checked)
     )
@@ -86,14 +89,6 @@ def _fallbacks(selection: Selection, design: Design, blend: Blend) -> Iterator[t
     for found, terms in sorted(((error(terms), terms) for terms in subsets), key=lambda pair: pair[0]):
         if found <= max(_USEFUL * constant_error, LEAST_WIDENING * whole):
             yield terms, LEAST_WIDENING * max(1.0, found / whole)
-
-
-def _by_flag(selection: Selection, impossible: Formula) -> dict[str, Formula]:
-    tests = {"invalid": [impossible]}
-    for found in selection.tests.values():
-        for name, test in found.items():
-            tests.setdefault(name, []).append(test)
-    return {name: f.any_of(found) for name, found in tests.items()}
 
 
 def _unchecked(formula: Formula, checked: dict[str, Formula]) -> Formula:

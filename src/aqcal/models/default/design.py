@@ -20,15 +20,15 @@ FREE = np.inf
 KINDS = {
     # kind: ridge penalty, and by how many of its fitted ranges the term may leave that range
     "own": (0.001, FREE),
-    "own_history": (0.03, FREE),
+    "own_history": (0.03, 0.5),
     "gain": (0.07, FREE),
     "growth": (0.02, FREE),
-    "twin": (0.02, 1.0),
+    "twin": (0.02, 0.2),
     "auxiliary": (0.007, 1.0),
     "other": (0.02, 1.0),
     "other_history": (0.07, 0.1),
     "other_curve": (0.07, 0.1),
-    "weather": (0.007, 0.1),
+    "weather": (0.007, 0.5),
     "particle_weather": (0.1, 0.1),
     "weather_history": (0.02, 0.1),
 }
@@ -36,7 +36,13 @@ _LINEAR_ONLY = ("gain", "growth", "twin", "auxiliary", "other_history", "other_c
 
 TREES = 40
 _TOTAL_RATE = 4.0  # the learning rate times the number of trees
-_TREE_SETTINGS = {"num_leaves": 16, "extra_trees": True, "max_bin": 31, "min_data_in_leaf": 20}
+_TREE_SETTINGS = {
+    "num_leaves": 16,
+    "extra_trees": True,
+    "max_bin": 31,
+    "min_data_in_leaf": 20,
+    "bin_construct_sample_cnt": 600,
+}
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,14 @@ import numpy as np
 
 from aqcal.arrays import Floats
 from aqcal.formula import Formula
+from aqcal.formula import build as f
 from aqcal.models.contract import Fit, Model, Training
 from aqcal.models.default.assembly import assemble
 from aqcal.models.default.design import TREES, Blend, Design
 from aqcal.models.default.sources import Selection, select
 from aqcal.models.intervals import fit_with_interval
+from aqcal.prepare.faults import flat
+from aqcal.quantities import Header
 from aqcal.scoring.splits import Split, blocked
 
 NAME = "default"
@@ -46,7 +49,10 @@ def validated_fit(training: Training, selection: Selection, design: Design, spli
         "own_signals": list(selection.sources[0].headers),
         "unused_signals": [header for header in training.signals.columns if header not in selection.tests],
     }
-    model = Model(NAME, training.target, formulas.value, flags=formulas.flags, equation=formulas.equation, facts=facts)
+    own, flags = selection.sources[0], formulas.flags
+    if not Header.parse(own.headers[0]).is_concentration:
+        flags = flags | {"flat": flat(own.level, training.signals, selection.rows) & ~f.missing(formulas.value)}
+    model = Model(NAME, training.target, formulas.value, flags=flags, equation=formulas.equation, facts=facts)
     watched = [source.level for source in selection.sources[1:]]
     fit = fit_with_interval(model, training, held, selection.rows, watched=watched, widening=formulas.widening)
     return replace(fit, dropped=_dropped(training, selection))

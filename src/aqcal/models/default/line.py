@@ -9,9 +9,11 @@ from aqcal.models.regression import Line
 
 DRIFT_DAYS = 7.0
 """The time between the knots of the time term."""
-DRIFT_PENALTY = 0.1
+DRIFT_PENALTY = 0.03
 RECENT_SHARE = 0.6
 """The frozen level lies this far from the co-location's median level towards that of its last days."""
+_GROSS_ERROR = 5.0  # robust standard deviations
+_FAR = 3.0  # standard deviations
 _MOST_KNOTS = 26
 _STRONG_EFFECT = 0.2  # in standard deviations of the reference; a term with a stronger effect sheds its penalty
 _FEW_ROWS = 200
@@ -22,19 +24,21 @@ class Regression:
     """A weighted problem, ready to be solved for any subset of its terms."""
 
     gram: Floats
+    penalties: Floats
     moments: Floats
     frozen: Floats
     """What the intercept and each knot add to the level that the model keeps."""
     drift: Floats
     """On each row, how far the time term lay from that level."""
 
-    def line(self, terms: Mask | None = None) -> Line:
-        """The fit on these terms, or on all. The others get no weight."""
+    def line(self, terms: Mask | None = None, *, caution: float = 1.0) -> Line:
+        """The fit on these terms, or on all; the others get no weight. `caution` scales the terms' penalties."""
         count = len(self.moments) - len(self.frozen)
         keep = np.ones(len(self.moments), dtype=bool)
         keep[:count] = True if terms is None else terms
         solution = np.zeros(len(keep))
-        solution[keep] = np.linalg.solve(self.gram[np.ix_(keep, keep)], self.moments[keep])
+        gram = self.gram + np.diag(np.append(caution * self.penalties[:count], self.penalties[count:]))
+        solution[keep] = np.linalg.solve(gram[np.ix_(keep, keep)], self.moments[keep])
         return Line(float(solution[count:] @ self.frozen), solution[:count])
 
 
@@ -55,18 +59,18 @@ def regress(x: Floats, y: Floats, penalties: Floats, days: Floats, *, drifts: bo
     """
     count = x.shape[1]
     design = np.column_stack([x, np.ones(len(y))])
-    first, errors, _ = _huber(design, y, np.append(penalties, 0), np.ones(len(y)), passes=2)
+    first, errors, _ = _huber(design, y, np.append(penalties, 0), _leverage_weights(x), passes=2)
     penalties = penalties * _caution(first[:count], y, errors)
     weights = _level_weights(y - errors, y)
     knots = _hats(days) if drifts else np.empty((len(y), 0))
     design = np.column_stack([design, knots])
     penalties = np.concatenate([penalties, [0], np.full(knots.shape[1], DRIFT_PENALTY / max(1, knots.shape[1]))])
-    _, errors, _ = _huber(design, y, penalties, weights, passes=3)
+    _, errors, _ = _huber(design, y, penalties, weights, passes=2, errors=errors)
     weights = weights * _day_weights(errors, days)
     solution, _, (gram, moments) = _huber(design, y, penalties, weights, passes=3, errors=errors)
     recent = np.exp((days - days.max()) / DRIFT_DAYS)
     frozen = (1 - RECENT_SHARE) * weights @ knots / weights.sum() + RECENT_SHARE * recent @ knots / recent.sum()
-    return Regression(gram, moments, np.append(1, frozen), (knots - frozen) @ solution[count + 1 :])
+    return Regression(gram, penalties, moments, np.append(1, frozen), (knots - frozen) @ solution[count + 1 :])
 
 
 def spread_of(errors: Floats) -> float:
@@ -77,14 +81,25 @@ def spread_of(errors: Floats) -> float:
 def _huber(
     design: Floats, y: Floats, penalties: Floats, weights: Floats, *, passes: int, errors: Floats | None = None
 ) -> tuple[Floats, Floats, tuple[Floats, Floats]]:
-    """Reweighted least squares: the solution, its errors, and the last normal equations."""
+    """Reweighted least squares: the solution, its errors, and the last normal equations, less the penalties."""
     for _ in range(passes):
-        robust = weights if errors is None else weights / np.maximum(1, np.abs(errors) / spread_of(errors))
+        robust = weights if errors is None else weights * _error_weights(errors)
         weighted = design.T * (robust / robust.sum())
-        gram, moments = weighted @ design + np.diag(penalties), weighted @ y
-        solution = np.linalg.solve(gram, moments)
+        gram, moments = weighted @ design, weighted @ y
+        solution = np.linalg.solve(gram + np.diag(penalties), moments)
         errors = y - design @ solution
     return solution, y - design @ solution, (gram, moments)
+
+
+def _error_weights(errors: Floats) -> Floats:
+    """Huber's weights, which fall faster for gross errors, so that a few wild readings cannot tilt the line."""
+    size = np.abs(errors) / spread_of(errors)
+    return 1 / (np.maximum(1, size) * np.maximum(1, size / _GROSS_ERROR))
+
+
+def _leverage_weights(x: Floats) -> Floats:
+    """For the first guess: less for rows far from the rest, which would otherwise pull the line through themselves."""
+    return np.maximum(1, np.abs(x).max(axis=1) / _FAR) ** -2
 
 
 def _caution(weights: Floats, y: Floats, errors: Floats) -> Floats:

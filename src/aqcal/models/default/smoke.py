@@ -20,19 +20,18 @@ def in_smoke(usual: Formula, plain: Formula, own: Source) -> Formula:
     plain : Formula
         A line in the sensor's own reading and its growth with humidity.
     """
-    if own.mass is None:
-        return usual
-    centre, spread = own.mass
-    reading, top = centre + spread * own.level, max(1.0, centre + spread * own.high)
+    reading, top = own.reading, max(1.0, own.centre + own.spread * own.high)
     header = Header.parse(own.headers[0])
     if header.quantity == "pm25":
-        plain = plain * _bend(reading, top, is_atm=not {"atm", "env"}.isdisjoint(header.channel.split("_")))
+        plain = plain * _bend(
+            reading, own.centre + own.spread, is_atm=not {"atm", "env"}.isdisjoint(header.channel.split("_"))
+        )
     share = f.minimum(reading / top - 1, 1)
     return f.where(reading > top, usual + share * (plain - usual), usual)
 
 
-def _bend(reading: Formula, top: float, *, is_atm: bool) -> Formula:
+def _bend(reading: Formula, fitted_at: float, *, is_atm: bool) -> Formula:
     """The published Plantower curve over its own first, straight part, relative to where the line was fitted."""
     curve, humidity = fire_smoke_map if is_atm else barkjohn2022, constant(_HUMIDITY)
-    here, fitted = (curve(x, humidity) / barkjohn2021(x, humidity) for x in (reading, constant(top / 2)))
+    here, fitted = (curve(x, humidity) / barkjohn2021(x, humidity) for x in (reading, constant(fitted_at)))
     return here / fitted

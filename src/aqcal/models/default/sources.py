@@ -16,7 +16,7 @@ from aqcal.models.validation import FEWEST_PAIRS, require_pairs
 from aqcal.prepare.faults import Tests, fault_tests, healthy
 from aqcal.prepare.features import Role, Source
 from aqcal.prepare.roles import Cell, Twins, roles_of
-from aqcal.quantities import label
+from aqcal.quantities import Header, label
 
 MOST_OTHERS = 6
 """Side channels beyond this many add more drift than knowledge."""
@@ -93,17 +93,31 @@ def _correlation(x: Floats, y: Floats) -> float:
 
 
 def _live_columns(training: Training) -> dict[str, Floats]:
-    """The columns that vary, less any twin that does not follow the reference while another does."""
-    paired = training.paired
-    columns = {header: x for header, x in training.signals.columns.items() if _varies(x[paired])}
+    """The columns that vary and whose cell is worth reading."""
+    paired, columns = training.paired, training.signals.columns
+    live = {header for header, x in columns.items() if _varies(x[paired])}
     roles = roles_of(columns, training.target.quantity)
-    for twins in (twins for twins in roles.own if len(twins) > 1):
-        fits = np.array([_correlation(columns[cell.working][paired], training.truth[paired]) for cell in twins])
-        best = fits[np.abs(fits).argmax()]
-        for cell, fit in zip(twins, fits, strict=True):
-            if abs(best) > 0.5 and fit / best < 0.5:
-                columns = {header: x for header, x in columns.items() if header not in cell.headers}
-    return columns
+    for twins in roles.own + roles.others:
+        cells = [cell for cell in twins if cell.working in live]
+        if len(twins) > 2:  # beside A and B, a plain column is their mean, and would hide the failure of either
+            cells = [cell for cell in cells if not _is_mean_of(cell, twins)] or cells
+        if twins in roles.own and len(cells) > 1:
+            cells = _following(cells, training)
+        live -= {header for cell in twins if cell not in cells for header in cell.headers}
+    return {header: x for header, x in columns.items() if header in live}
+
+
+def _is_mean_of(cell: Cell, twins: Twins) -> bool:
+    stem = Header.parse(cell.working).name + "_"
+    return all(other.working.startswith(stem) for other in twins if other != cell)
+
+
+def _following(cells: Sequence[Cell], training: Training) -> list[Cell]:
+    """The twins, less any that does not follow the reference while another does."""
+    paired = training.paired
+    fits = [_correlation(training.signals.columns[cell.working][paired], training.truth[paired]) for cell in cells]
+    best = max(fits, key=abs)
+    return [cell for cell, fit in zip(cells, fits, strict=True) if abs(best) <= 0.5 or fit / best >= 0.5]
 
 
 def _reading(
@@ -164,7 +178,9 @@ def _merge(
         level,
         float(np.nanmin(levels)),
         float(np.nanmax(levels)),
-        (float(centres.mean()), float(spreads.mean())) if cells[0].is_particle_mass else None,
+        float(centres.mean()),
+        float(spreads.mean()),
+        cells[0].is_particle_mass,
         tuple(f.first(twin - level, 0) for twin in scaled) if len(cells) > 1 else (),
         tuple(auxiliaries),
     )

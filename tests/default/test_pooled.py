@@ -1,0 +1,37 @@
+"""The fleet's shared model, on simulated units."""
+
+import numpy as np
+from default_units import FIELD, HUMIDITY, OZONE, WE, gas_unit, width
+
+from aqcal.models.default import learn, learn_pooled, lent
+
+
+def test_it_serves_a_unit_that_it_never_saw():
+    model = learn_pooled([gas_unit(seed, offset=0.2 * seed).training for seed in range(4)])
+    new = gas_unit(9, offset=0.3)
+    found = model.predict(new.signals)
+    assert (model.facts["validated"], model.facts["units"]) == (True, 4)
+    assert new.error(found.value) < 1
+    assert np.mean(((found.low <= new.truth) & (new.truth <= found.high))[FIELD]) > 0.9
+    assert found.flags["pooled"].all()
+
+
+def test_its_error_shows_how_much_the_units_differ():
+    alike, unlike = (
+        learn_pooled([gas_unit(seed, offset=step * seed).training for seed in range(3)]) for step in (0, 2)
+    )
+    assert unlike.facts["validation_mae"] > 4 * alike.facts["validation_mae"]
+
+
+def test_one_unit_is_marked_unvalidated_and_gets_a_wider_interval():
+    unit = gas_unit()
+    own = learn(unit.training).model
+    for model in (lent(own), learn_pooled([unit.training])):
+        assert model.facts["validated"] is False
+        assert model.facts["mae"] > own.facts["mae"]
+        assert width(model.predict(unit.signals)) > 1.5 * width(own.predict(unit.signals))
+
+
+def test_a_column_that_few_units_have_is_not_read():
+    fleet = [gas_unit(0), *(gas_unit(seed).with_headers({WE: WE, HUMIDITY: HUMIDITY}) for seed in (1, 2))]
+    assert OZONE not in learn_pooled([unit.training for unit in fleet]).inputs

@@ -1,0 +1,88 @@
+"""What every learner shares: roles, blocked validation, advice and LightGBM's trees."""
+
+import numpy as np
+import pytest
+from default_units import COLOCATED, WE, gas_unit, particle_unit, signals_of
+
+from aqcal.formula import build as f
+from aqcal.formula import evaluate
+from aqcal.formula.graph import constant
+from aqcal.models.default import learn
+from aqcal.models.lightgbm_trees import from_booster, grow
+from aqcal.models.linear import least_squares
+from aqcal.models.validation import guarded, held_out_values, validated
+from aqcal.prepare.roles import Cell, roles_of
+from aqcal.quantities import TEMPERATURE
+
+GAS = gas_unit()
+
+
+def line(training):
+    return least_squares([f.signal(WE), f.signal(TEMPERATURE)], training)
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        (["no2_a (mV)", "no2_b (mV)", "no_a (mV)"], [[("no2_a (mV)",), ("no2_b (mV)",)]]),
+        (["no2_op1 (mV)", "no2_op2 (mV)"], [[("no2_op1 (mV)", "no2_op2 (mV)")]]),
+        (["no2_we_1", "no2_aux_1", "no2_we_2", "no2_aux_2"], [[("no2_we_1", "no2_aux_1"), ("no2_we_2", "no2_aux_2")]]),
+        (["no2_raw_a", "no2_a", "no2_b"], [[("no2_a",), ("no2_b",)], [("no2_raw_a",)]]),
+        (["field1", "o3_we (mV)"], []),
+    ],
+)
+def test_own_cells_are_paired_and_grouped(headers, expected):
+    assert roles_of(headers, "no2").own == tuple(tuple(Cell(*cell) for cell in twins) for twins in expected)
+
+
+def test_a_held_out_value_never_saw_its_block():
+    def mean(training):
+        return constant(np.nanmean(training.truth))
+
+    held, truth = held_out_values(mean, GAS.training), GAS.training.truth
+    np.testing.assert_allclose(held[:120], truth[120:].mean())
+    np.testing.assert_allclose(held[-120:], truth[:-120].mean())
+
+
+def test_held_out_intervals_cover_nine_in_ten():
+    fit, truth = validated("line", line)(GAS.training), GAS.training.truth
+    assert np.mean((fit.held_out.low <= truth) & (truth <= fit.held_out.high)) == pytest.approx(0.9, abs=0.02)
+    assert fit.model.facts["validation_mae"] == pytest.approx(np.abs(fit.held_out.value - truth).mean())
+
+
+def test_rows_kept_out_of_the_fit_still_count_in_its_error():
+    low = GAS.training.truth < 20
+    fit = validated("line", line, fit_on=low)(GAS.training)
+    np.testing.assert_array_equal(fit.used, low)
+    assert np.isfinite(fit.held_out.value).all()
+    assert fit.model.facts["ranges"]["no2 (ppb)"][1] < 20
+
+
+def test_a_guarded_model_withholds_what_a_stuck_channel_would_give():
+    model, signals = validated("line", line)(GAS.training).model, GAS.with_values(slice(800, 900), {WE: 236.0}).signals
+    found = guarded(model, GAS.training).predict(signals)
+    np.testing.assert_array_equal(found.value[:800], model.predict(signals).value[:800])
+    assert np.isnan(found.value[802:900]).all()
+    assert found.flags["stuck"][802:900].all()
+
+
+def test_advice_names_what_a_colocation_lacks():
+    def lacking(training):
+        return {found["topic"] for found in learn(training).model.facts["advice"] if not found["ok"]}
+
+    assert lacking(particle_unit().training) == {"length"}
+    calm = GAS.training.only((np.abs(GAS[TEMPERATURE] - 14) < 3)[:COLOCATED] & (GAS.training.truth < 20))
+    assert {"length", "level", "temperature"} <= lacking(calm)
+    noise = GAS.with_values(slice(None), {WE: np.random.default_rng(0).normal(230, 1, 1200)})
+    assert {"agreement", "humidity"} <= lacking(noise.with_headers({WE: WE}).training)
+
+
+@pytest.mark.parametrize("rows", [500, 5], ids=["trees", "too few rows to split"])
+def test_trees_as_a_formula_give_lightgbms_own_values(rows):
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=(rows, 3)), rng.normal(size=(200, 3))
+    booster = grow(x, np.sin(2 * x[:, 0]) * x[:, 1] + 3, 20, num_leaves=12)
+    formula = from_booster(booster, [f.signal(name) for name in "abc"])
+    np.testing.assert_allclose(
+        evaluate(formula, signals_of(dict(zip("abc", new.T, strict=True)))), booster.predict(new)
+    )
