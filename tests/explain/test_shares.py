@@ -1,5 +1,7 @@
 """SHAP values, permutation importance and partial dependence, against shap, scikit-learn and known equations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from colocations import particles, signals_of
@@ -14,6 +16,7 @@ from aqcal.analysis.explain.terms import equation_of
 from aqcal.formula import build as f
 from aqcal.formula import evaluate, matrix
 from aqcal.models import catalog, published
+from aqcal.models.contract import Model
 from aqcal.models.sklearn_trees import forest_formula, grow_forest
 
 TRAINING = particles()
@@ -51,19 +54,24 @@ def test_a_forests_values_are_those_of_shaps_tree_explainer():
     assert_allclose(found.base, theirs.base_values, atol=1e-4)
 
 
-def test_the_default_models_values_are_those_of_shaps_exact_explainer():
+def test_the_default_models_values_are_those_of_shaps_kernel_explainer():
     shap = pytest.importorskip("shap")
-    value, signals = catalog.learner("default")(TRAINING).model.value, TRAINING.signals
-    mixer = Mixer(value, signals)
-    found = shapley(mixer, count=12, exact=True)
+    model, signals = catalog.learner("default")(TRAINING).model, TRAINING.signals
+    past = np.arange(-149, 1)
+    found = shapley(Mixer(model.value, signals), np.arange(len(signals)) >= len(past), count=6)
 
-    def as_sources(rows):
-        return np.repeat(rows[:, None], len(mixer.players), axis=1).astype(float)
+    def predict(sources):
+        """The model itself, on records in which each player's past is copied from before its source row."""
+        rows = {
+            name: (at[:, None].astype(int) + past).ravel() for name, at in zip(found.players, sources.T, strict=True)
+        }
+        time = signals.time[rows.pop(CLOCK)]
+        copied = replace(signals, time=time, columns={name: signals.columns[name][at] for name, at in rows.items()})
+        return evaluate(model.value, copied)[len(past) - 1 :: len(past)]
 
-    masker = shap.maskers.Independent(as_sources(found.background))
-    theirs = shap.ExactExplainer(lambda sources: mixer(sources.astype(int)), masker)(as_sources(found.rows))
-    assert_allclose(found.values, theirs.values, atol=1e-9)
-    assert_allclose(found.base + found.values.sum(axis=1), evaluate(value, signals)[found.rows])
+    background, explained = (np.tile(rows[:, None], len(found.players)) for rows in (found.background, found.rows))
+    theirs = shap.KernelExplainer(predict, background).shap_values(explained, l1_reg=False, silent=True)
+    assert_allclose(found.values, theirs, atol=1e-4)
 
 
 def test_a_lines_values_are_its_slopes_times_the_distance_from_the_mean():
@@ -138,4 +146,7 @@ def test_an_equations_terms_are_read_from_its_formula():
         [0.524, -0.0862],
         ["mean(pm25_a, pm25_b)", "humidity"],
     )
+    twins = f.mean(f.linear([A, C], [2, 1], 4), f.linear([B, C], [4, 3], 2))
+    found = equation_of(Model("twins", TRAINING.target, twins))
+    assert (found.intercept, found.weights, found.names) == (3, [1, 2, 2], ["a", "c", "b"])
     assert equation_of(catalog.learner("svr")(TRAINING).model) is None

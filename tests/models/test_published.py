@@ -116,6 +116,27 @@ def test_the_ab_rule_can_be_changed_or_waived():
     assert answer("barkjohn2021", {A: np.nan, B: np.nan, CF_1: 20, RH: 50}) == (pytest.approx(11.92), set())
 
 
+def test_a_plain_column_is_the_output_that_its_format_logs():
+    assert answer("fire-smoke-map", {CF_1: 100, RH: 50}, {"pm25": "atm"})[0] == pytest.approx(80.04)
+    assert CF_1 in models_for("fire-smoke-map", [CF_1, RH], formats={"airgradient"})[0].inputs
+    for name, formats, message in [
+        ("barkjohn2021", {"airgradient"}, "only the ATM output"),
+        ("airgradient", {"purpleair_api"}, "only the cf_1 output"),
+        ("barkjohn2021", {"airgradient", "purpleair_sd"}, "separately"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            models_for(name, [CF_1, RH], formats=formats)
+
+
+def test_a_real_purpleair_card_gives_the_equation_of_its_hourly_means(shared):
+    path = shared / "formats/purpleair_sd/20220629.csv"
+    hour = pl.read_csv(path).filter(pl.col("UTCDateTime").str.contains("T05:"))
+    for name, output in (("barkjohn2021", "cf_1"), ("fire-smoke-map", "atm")):
+        x = (hour[f"pm2_5_{output}"].mean() + hour[f"pm2_5_{output}_b"].mean()) / 2
+        wanted = 0.524 * x - 0.0862 * hour["current_humidity"].mean() + 5.75
+        assert aqcal.apply(name, path)[CF_1][5] == pytest.approx(wanted, abs=1e-6)
+
+
 def test_raw_humidity_is_used_and_adjusted_humidity_never():
     for others in ({RH: 50, "humidity_adjusted (%)": 70}, {"humidity_raw (%)": 50, RH: 70}):
         assert answer("barkjohn2021", {CF_1: 20, **others})[0] == pytest.approx(11.92)

@@ -1,6 +1,6 @@
 """Anything that can be compared: a named model, a published equation, or a scikit-learn regressor."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -22,11 +22,16 @@ Contender: TypeAlias = Callable[[Training], Predictor]
 """Fits once, and returns what gives a value on every row. It raises `InputError` if the data do not suit it."""
 
 
-def contender(model: Any) -> Contender:
-    """The contender for a model's or an equation's name, or for an unfitted scikit-learn regressor."""
+def contender(model: Any, formats: Collection[str] = ()) -> Contender:
+    """The contender for a model's or an equation's name, or for an unfitted scikit-learn regressor.
+
+    `formats` names those of the sensor files, from which an equation knows what their columns hold.
+    """
     if isinstance(model, str):
         require_choice(model, (*catalog.NAMES, *published.NAMES), what="model")
-        return partial(_published, model) if model in published.NAMES else partial(_named, catalog.method(model))
+        if model in published.NAMES:
+            return partial(_published, model, formats)
+        return partial(_named, catalog.method(model))
     if isinstance(model, type) or not all(hasattr(model, name) for name in ("fit", "predict", "get_params")):
         raise InputError(f"Cannot compare {model!r}. Give a model's name, or a scikit-learn regressor such as Ridge().")
     return partial(_regressor, model)
@@ -36,9 +41,9 @@ def _named(method: Method, training: Training) -> Predictor:
     return partial(evaluate, method(training))
 
 
-def _published(name: str, training: Training) -> Predictor:
+def _published(name: str, formats: Collection[str], training: Training) -> Predictor:
     target = training.target
-    for model in published.models_for(name, list(training.signals.columns)):
+    for model in published.models_for(name, list(training.signals.columns), formats=formats):
         if model.target.name == target.name:
             return partial(evaluate, model.value * conversion_factor(target.name, model.target.unit, target.unit))
     raise InputError(f"{name} is not an equation for {label(target.name)}.")

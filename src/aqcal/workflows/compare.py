@@ -10,7 +10,7 @@ from aqcal.arrays import Mask
 from aqcal.errors import InputError, require_choice
 from aqcal.files import PathName
 from aqcal.models import catalog
-from aqcal.models.contenders import Contender, contender
+from aqcal.models.contenders import contender
 from aqcal.quantities import label
 from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.table import for_output
@@ -89,7 +89,6 @@ def compare(
     require_choice(split, _SPLITTERS, what="split")
     if folds < (fewest := 1 if split == "forward" else 2):
         raise InputError(f"--folds must be at least {fewest} for {split} splits, so that some rows are left to fit on.")
-    contenders = _contenders(model)
     colocation = colocate(
         sensor,
         reference,
@@ -101,6 +100,7 @@ def compare(
         log=log,
         **reading,
     )
+    contenders = {name: contender(asked, colocation.sides.sensor.formats) for name, asked in _by_name(model).items()}
     comparisons, failures = [], list(colocation.failures)
     for training in colocation.trainings:
         try:
@@ -167,17 +167,17 @@ def compare(
     return result
 
 
-def _contenders(models: Any) -> dict[str, Contender]:
-    """The contenders by name. An estimator with no name goes by its class, numbered if that repeats."""
+def _by_name(models: Any) -> dict[str, Any]:
+    """The models asked for. An estimator with no name goes by its class, numbered if that repeats."""
     if isinstance(models, Mapping) and models:
-        return {str(name): contender(model) for name, model in models.items()}
-    found: dict[str, Contender] = {}
+        return {str(name): model for name, model in models.items()}
+    found: dict[str, Any] = {}
     for model in models if isinstance(models, list | tuple | Mapping) else [] if models is None else [models]:
         if isinstance(model, str):
             for word in names_in([model.lower()]):
-                found |= {name: contender(name) for name in (catalog.NAMES if word == "all" else [word])}
+                found |= {name: name for name in (catalog.NAMES if word == "all" else [word])}
         else:
             kind = type(model).__name__
             earlier = sum(name.split()[0] == kind for name in found)
-            found[f"{kind} {earlier + 1}" if earlier else kind] = contender(model)
-    return found or {name: contender(name) for name in USUAL_MODELS}
+            found[f"{kind} {earlier + 1}" if earlier else kind] = model
+    return found or {name: name for name in USUAL_MODELS}

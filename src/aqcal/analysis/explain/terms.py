@@ -31,11 +31,12 @@ def equation_of(model: Model) -> Equation | None:
     if any(part.op in ("trees", "exp") for part in walk([model.value])):
         return None
     parts = _summands(model.value if model.equation is None else model.equation, 1.0)
-    terms = [(term, weight) for term, weight in parts if term.op != "constant"]
+    terms = {term.key: term for term, _ in parts if term.op != "constant"}
     intercept = sum(weight * term.settings["value"] for term, weight in parts if term.op == "constant")
     if not terms or len(parts) == 1:
         return None
-    return Equation(float(intercept), [term for term, _ in terms], [weight for _, weight in terms])
+    weights = [sum(weight for term, weight in parts if term.key == key) for key in terms]
+    return Equation(float(intercept), list(terms.values()), weights)
 
 
 def term_text(term: Formula) -> str:
@@ -71,6 +72,9 @@ def _unguarded(formula: Formula) -> Formula:
 def _summands(formula: Formula, weight: float) -> list[tuple[Formula, float]]:
     """The formula times `weight`, as parts to add up. The terms of a fitted line are kept whole."""
     formula = _unguarded(formula)
+    lines = [arg for arg in map(_unguarded, formula.args) if arg.op == "linear"]
+    if formula.op == "mean" and len(lines) == len(formula.args):  # one line for each of twin cells
+        return [part for line in lines for part in _summands(line, weight / len(lines))]
     match formula.op, [arg.op == "constant" for arg in formula.args]:
         case "linear", _:
             terms = zip(formula.args, map(float, weight * formula.settings["weights"]), strict=True)

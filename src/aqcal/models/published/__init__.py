@@ -1,6 +1,6 @@
 """Published equations, which need no co-location. Their sources give no error, so their intervals are empty."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from aqcal.errors import require_choice
@@ -13,7 +13,9 @@ _BUILDERS = particles.BUILDERS | gases.BUILDERS
 NAMES = tuple(_BUILDERS)
 
 
-def models_for(name: str, headers: Sequence[str], settings: Mapping[str, str] | None = None) -> list[Model]:
+def models_for(
+    name: str, headers: Sequence[str], settings: Mapping[str, str] | None = None, formats: Collection[str] = ()
+) -> list[Model]:
     """A published equation as one model per pollutant, for a table with these columns.
 
     Parameters
@@ -21,6 +23,8 @@ def models_for(name: str, headers: Sequence[str], settings: Mapping[str, str] | 
     settings : mapping
         The equation's constants and choices. ``clip=yes`` raises negative values to zero. Each model records the
         settings that it used in ``facts["settings"]``.
+    formats : collection of str
+        The names of the files' formats, which say what a plain ``pm25`` column holds.
 
     Examples
     --------
@@ -28,7 +32,7 @@ def models_for(name: str, headers: Sequence[str], settings: Mapping[str, str] | 
     <Formula where of humidity (%), pm25_a (ug/m3), pm25_b (ug/m3)>
     """
     require_choice(name, NAMES, what="equation")
-    chosen = Settings(name, settings or {})
+    chosen = Settings(name, settings or {}, formats)
     models, clip = _BUILDERS[name](list(headers), chosen), chosen.switch("clip")
     chosen.refuse_unused()
     return [_finished(model, clip, chosen) for model in models]

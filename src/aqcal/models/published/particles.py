@@ -15,6 +15,7 @@ from aqcal.models.published.settings import Settings
 from aqcal.quantities import PARTICLES, Header
 
 _PM25 = Header("pm25", "ug/m3")
+_OUTPUTS = {"cf_1": "pm25_cf_1", "ATM": "pm25_atm"}  # the names that leave no doubt
 _SMOKE_TESTED = 1500.0  # µg/m³: the thickest smoke in which the US EPA tested these sensors
 
 
@@ -42,12 +43,8 @@ CORRECTIONS = {
 
 def _corrected(name: str, headers: Sequence[str], settings: Settings) -> list[Model]:
     correction = CORRECTIONS[name]
-    stem = "pm25" if correction.output == "cf_1" else "pm25_atm"
-    possible = POSSIBLE
-    if name == "airgradient":  # these units log ATM alone, under the plain name, and may read over 100% humidity
-        stem, possible = stem if _channels(stem, headers) else "pm25", {**POSSIBLE, "humidity": (0, 120)}
-    if not _channels(stem, headers):
-        raise _wrong_output(name, stem, headers)
+    stem = _stem(name, headers, settings)
+    possible = {**POSSIBLE, "humidity": (0, 120)} if name == "airgradient" else POSSIBLE  # it allows for damp sensors
     reading = _reading(stem, headers, settings)
     value = correction.function(reading.value, *([raw_humidity(headers, name)] if correction.reads_humidity else []))
     beyond = (value > _SMOKE_TESTED) if math.isinf(correction.highest) else (reading.value > correction.highest)
@@ -97,20 +94,34 @@ def _reading(stem: str, headers: Sequence[str], settings: Settings) -> Answer:
     return Answer(value, withheld, alone) if allow_one else Answer(value, withheld | alone, {})
 
 
-def _wrong_output(name: str, stem: str, headers: Sequence[str]) -> InputError:
+def _stem(name: str, headers: Sequence[str], settings: Settings) -> str:
+    """The name of the columns that hold the output which the equation was fitted on."""
     needed = CORRECTIONS[name].output
-    other, other_stem = ("ATM", "pm25_atm") if needed == "cf_1" else ("cf_1", "pm25")
-    suited = ", ".join(key for key, correction in CORRECTIONS.items() if correction.output == other)
-    found = (
-        f"hold only {other_stem}, the {other} output, which reads differently in thick air. For that, use: {suited}"
-        if _channels(other_stem, headers)
-        else f"hold: {', '.join(headers)}"
+    if _channels(named := _OUTPUTS[needed], headers):
+        return named
+    other = "ATM" if needed == "cf_1" else "cf_1"
+    plain = _plain_output(name, headers, settings) if _channels("pm25", headers) else None
+    if plain == needed:
+        return "pm25"
+    found = f"hold: {', '.join(headers)}"
+    if plain or _channels(_OUTPUTS[other], headers):
+        suited = ", ".join(key for key, correction in CORRECTIONS.items() if correction.output == other)
+        found = f"hold only the {other} output, which reads differently in thick air. For that, use: {suited}"
+    remedy = f"If pm25 is {needed} after all, pass --set pm25={needed}." if plain else ""
+    raise InputError(
+        f"{name} needs the sensor's {needed} output (PurpleAir's pm2_5_{needed.lower()}). The files {found}. "
+        + (remedy or f'If a column holds {needed}, name it with --column "HEADER={named} (ug/m3)".')
     )
-    return InputError(
-        f"{name} needs the sensor's {needed} output (PurpleAir's pm2_5_{needed.lower()}), in a column "
-        f"'{stem} (ug/m3)' or its channels {stem}_a and {stem}_b. The files {found}. "
-        f'If a column does hold {needed}, name it with --column "HEADER={stem} (ug/m3)".'
-    )
+
+
+def _plain_output(name: str, headers: Sequence[str], settings: Settings) -> str:
+    """Which output a column named plain ``pm25`` holds: cf_1, except on AirGradient units, which log ATM alone."""
+    makers = {found.partition("_")[0] for found in settings.formats}
+    if {"airgradient", "purpleair"} <= makers:
+        raise InputError("PurpleAir files give pm25 as cf_1, and AirGradient files as ATM. Correct them separately.")
+    is_atm = "airgradient" in makers or (name == "airgradient" and "purpleair" not in makers)
+    default = "ATM" if is_atm or _channels(_OUTPUTS["cf_1"], headers) else "cf_1"
+    return settings.choice("pm25", "the output in the plain pm25 columns", tuple(_OUTPUTS), default)
 
 
 BUILDERS = {name: partial(_corrected, name) for name in CORRECTIONS} | {

@@ -1,7 +1,7 @@
 """The constants that a user gives an equation with ``--set KEY=VALUE``."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from aqcal.errors import InputError, require_choice
 
@@ -11,12 +11,15 @@ class Settings:
 
     Attributes
     ----------
+    formats : collection of str
+        The formats of the files, where they are known. Some defaults follow from them.
     used : dict
         Every setting that was asked for, with its value or default.
     """
 
-    def __init__(self, equation: str, given: Mapping[str, object]) -> None:
+    def __init__(self, equation: str, given: Mapping[str, object], formats: Collection[str] = ()) -> None:
         self.equation = equation
+        self.formats = formats
         self.given = {key.strip().lower(): str(value).strip() for key, value in given.items()}
         self.used: dict[str, float | str] = {}
 
