@@ -173,7 +173,7 @@ def test_exceedances_are_counted_after_rounding_in_standard_time():
     days[150:186], days[0] = 50.5, 50.4
     record = [comparison(np.repeat(days, 24), target="pm10 (ug/m3)", start="2024-12-31T23", zone="Europe/Paris")]
     found = verdict(record, "eu2008-limits")
-    assert found.reason == "Days above 50 µg/m³ in 2025 is 36, needed ≤ 35"
+    assert found.reason == "Count of days above 50 µg/m³ in 2025 is 36, needed ≤ 35"
     assert criterion(found, "Annual mean").status == "met"
     assert verdict(record, "eu2008-limits", "eu2008.pm10.day_allowed=36").status == "met"
 

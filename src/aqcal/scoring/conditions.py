@@ -67,7 +67,7 @@ def _seasons(clock: Times) -> Classes:
 
 
 def _hours(clock: Times) -> Classes:
-    return clock.astype("datetime64[h]").astype(np.int64) % 24.0, "{:02}".format
+    return clock.astype("datetime64[h]").astype(np.int64).astype(float) % 24, "{:02}".format
 
 
 def _steps(values: Floats, width: int) -> Classes:

@@ -22,6 +22,7 @@ from aqcal.records.table import by_device
 from aqcal.scoring.conditions import by_condition
 from aqcal.scoring.standards.assess import REGIONS, assess, checked, selected
 from aqcal.scoring.standards.thresholds import thresholds
+from aqcal.scoring.standards.verdicts import as_sentence
 from aqcal.workflows.evaluate_summary import channel_table, evidence_tables, result_line, uncertainty_lines
 from aqcal.workflows.fit_summary import provenance
 from aqcal.workflows.inputs import Colocation, colocate
@@ -218,7 +219,7 @@ def _verdict_lines(summary: Mapping[str, Any]) -> list[str]:
     """The verdicts that a check looks at, and whether EPA's test design was met."""
     shown = [*summary["check"]["standards"], "epa-design"]
     return [
-        f"{label(line['pollutant'])}, {line['title']}: {line['status']} ({line['reason']})."
+        f"{label(line['pollutant'])}, {line['title']}: {line['status']}. {as_sentence(line['reason'])}"
         for line in summary["standards"]
         if line["standard"] in shown
     ]

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from aqcal.quantities import PARTICLES, label
-from aqcal.records.clock import DAY
+from aqcal.records.clock import DAY, Period
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Section, Table
 from aqcal.report.text import number
@@ -21,7 +21,13 @@ Lines: TypeAlias = Sequence[Mapping[str, Any]]
 
 MOST_DRAWN = 3
 _WITH_INTERVAL = ("mae", "mbe", "rmse", "slope", "r2")
+_FEWEST_DRAWN = 5  # pairs under one condition
 _CURVE_TOP = 150  # %
+
+
+def means_of_length(period: Period | str) -> str:
+    """``hourly means``, ``15min means``."""
+    return f"{ {'1h': 'hourly', '1d': 'daily'}.get(str(period), period) } means"
 
 
 def drawn_devices(means: Sequence[Comparison], results: Lines) -> dict[str, Comparison]:
@@ -43,14 +49,16 @@ def agreement_section(means: Sequence[Comparison], drawn: Mapping[str, Compariso
     group = "device" if 1 < len(means) <= 8 else None
     y, x = (np.concatenate([getattr(c, side)[c.paired] for c in drawn.values()]) for side in ("sensor", "reference"))
     blocks: list[Block] = [
-        _interval_table(results, target.name, unit, f"{period} means"),
+        _interval_table(results, target.name, unit, means_of_length(period)),
         *(_series(name, c) for name, c in drawn.items()),
-        _scatter(f"{period} means against the reference", drawn),
+        _scatter(f"Sensor against reference, {means_of_length(period)}", drawn),
     ]
     daily = {name: c.averaged(DAY) for name, c in drawn.items()}
     if target.name in PARTICLES and period.length < DAY and any(c.pairs for c in daily.values()):
         blocks.append(_scatter("Daily means, on which particles are judged", daily))
     blocks += [
+        figures.target("Target: inside the circle beats the reference's own mean", scores, group=group, label="device"),
+        figures.taylor("Taylor: nearer the star is better; bias is not shown", scores, group=group, label="device"),
         figures.bland_altman(
             "Bland–Altman: the error against the level, with its mean and 95% limits",
             y,
@@ -58,8 +66,6 @@ def agreement_section(means: Sequence[Comparison], drawn: Mapping[str, Compariso
             x_title=f"Mean of sensor and reference ({unit})",
             y_title=f"Sensor − reference ({unit})",
         ),
-        figures.target("Target: inside the circle beats the reference's own mean", scores, group=group, label="device"),
-        figures.taylor("Taylor: nearer the star is better; bias is not shown", scores, group=group, label="device"),
         Section("Every metric", [_all_metrics(scores, target.name, target.unit)], folded=True),
     ]
     return Section("Agreement with the reference", blocks)
@@ -78,9 +84,9 @@ def conditions_section(lines: Lines, zone: str) -> Section:
     }
     blocks: list[Block] = []
     for condition, (words, title) in axes.items():
-        if (rows := table.filter(pl.col("condition") == condition)).height < 2:
+        if (rows := table.filter(pl.col("n") >= _FEWEST_DRAWN, condition=condition)).height < 2:
             continue
-        levels = rows["level"].to_list()
+        levels = rows["level"].cast(pl.Int64 if condition == "hour" else pl.String).to_list()
         if condition == "hour":
             profile = {"Reference": rows["reference_mean"], "Sensor": rows["sensor_mean"]}
             blocks.append(figures.lines("The mean day", levels, profile, x_title=title, y_title=f"Mean ({unit})"))
@@ -169,7 +175,7 @@ def _series(name: str, c: Comparison) -> Figure:
     tested = np.flatnonzero(c.paired)
     rows = slice(tested[0], tested[-1] + 1)
     return figures.time_series(
-        f"{name} and the reference, {c.period} means",
+        f"{name} and the reference, {means_of_length(c.period)}",
         c.time[rows],
         {"Reference": c.reference[rows], "Sensor": c.sensor[rows]},
         y_title=c.target.label,

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from aqcal.quantities import label
+from aqcal.quantities import POLLUTANTS, label
 from aqcal.records.clock import local_times
 from aqcal.report.blocks import Block, Page, Section, Table, Tone, Verdict
 from aqcal.report.evaluation import evidence
@@ -16,13 +16,16 @@ from aqcal.report.evaluation.verdicts import DISCLAIMER, device_table, overview,
 from aqcal.report.text import count, listing
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.standards.thresholds import Threshold
+from aqcal.scoring.standards.verdicts import as_sentence
 
 Summary: TypeAlias = Mapping[str, Any]
 
+_MOST_POINTS = 6  # more would push the summary off its page
 _METHOD = (
     "An error is sensor minus reference, and negative values are kept. A mean needs readings over 75% of its period. "
     "Days run from midnight to midnight in local standard time; plots and the hour of the day follow the local clock. "
-    "Gases are converted at 25 °C for US tests and at 20 °C for all else, at 101.325 kPa. Data capture is the share "
+    "Gases are converted at 25\u00a0°C for US tests and at 20\u00a0°C for all else, at 101.325 kPa. "
+    "Data capture is the share "
     "of the reference's periods, from a device's first row to its last, for which the device has a value."
 )
 
@@ -31,7 +34,7 @@ def evaluation_page(
     summary: Summary, comparisons: Sequence[Comparison], length: timedelta, table: Mapping[str, Threshold], curve: str
 ) -> Page:
     """The whole report, from the summary and the values behind it. `length` is the period of the metrics."""
-    pollutants = list(dict.fromkeys(line["pollutant"] for line in summary["results"]))
+    pollutants = [name for name in POLLUTANTS if any(line["pollutant"] == name for line in summary["results"])]
     devices = list(dict.fromkeys(line["device"] for line in summary["results"]))
     who = count(len(devices), "sensor") if len(devices) > 1 else devices[0] or "One sensor"
     sections = [
@@ -72,16 +75,14 @@ def _box(summary: Summary) -> list[Verdict]:
     tally = Counter(line["status"] for line in verdicts)
     tone: Tone = "bad" if tally["not met"] else "warn" if tally["not assessable"] or summary["failed"] else "good"
     points = [
-        f"{label(line['pollutant'])}, {line['title']}: {line['status']}. {_sentence(line['reason'])}"
+        f"{label(line['pollutant'])}, {line['title']}: {line['status']}. {as_sentence(line['reason'])}"
         for line in verdicts
     ]
     counts = listing([f"{tally[status]} {status}" for status in ("met", "not met", "not assessable") if tally[status]])
-    most = 6  # more would push the summary off its page
-    return [Verdict(f"Main verdicts: {counts}", tone, points if len(points) <= most else [])]
-
-
-def _sentence(text: str) -> str:
-    return f"{text if text.startswith('r²') else text[0].upper() + text[1:]}."
+    if len(points) > _MOST_POINTS:
+        unmet = [point for point, line in zip(points, verdicts, strict=True) if line["status"] != "met"]
+        points = [*unmet[: _MOST_POINTS // 2], "Each pollutant's section says what limits the others."]
+    return [Verdict(f"Main verdicts: {counts}", tone, points)]
 
 
 def _headline_metrics(summary: Summary) -> Table:
@@ -96,7 +97,8 @@ def _headline_metrics(summary: Summary) -> Table:
     is_fleet = table["sensors"].max() != 1
     if table["coverage"].count():
         table = table.with_columns((100 * pl.col("coverage")).alias("in_interval (%)"))
-    caption = f"Agreement of {summary['average']} means with the reference{', for the median sensor' * is_fleet}."
+    means = evidence.means_of_length(summary["average"])
+    caption = f"Agreement of {means} with the reference{', for the median sensor' * is_fleet}."
     return Table("headline", caption, table.drop("coverage", *["sensors"] * (not is_fleet)))
 
 

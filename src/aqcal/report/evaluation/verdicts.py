@@ -8,7 +8,7 @@ import polars as pl
 
 from aqcal.quantities import label
 from aqcal.report.blocks import Block, Section, Table
-from aqcal.scoring.standards.assess import ABOUT_THE_AIR, LEVELS, PRINCIPAL
+from aqcal.scoring.standards.assess import ABOUT_THE_AIR, LEVELS, PRINCIPAL, REGIONS
 
 Verdicts: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -17,15 +17,19 @@ DISCLAIMER = (
     "also need laboratory tests and further sites, and sensor data cannot establish whether the air meets a standard."
 )
 _GRADES = {
-    **{f"guidebook-tier{n}": ("Guidebook: tiers met", tier) for n, tier in enumerate(("I", "II", "III", "IV", "V"), 1)},
     **{
-        f"eu{year}-{level}": (f"EU {year}: objectives met", level.replace("objective", "estimation"))
+        f"guidebook-tier{n}": ("Guidebook tiers", f"Tier {tier}")
+        for n, tier in enumerate(("I", "II", "III", "IV", "V"), 1)
+    },
+    **{
+        f"eu{year}-{level}": (f"EU {year} quality objectives", level.replace("objective", "estimation"))
         for year in (2008, 2024)
         for level in ("fixed", "indicative", "objective")
     },
-    **{f"cen-class{n}": ("CEN/TS 17660: field criteria met", f"Class {n}") for n in (1, 2, 3)},
+    **{f"cen-class{n}": ("CEN/TS 17660 field criteria", f"Class {n}") for n in (1, 2, 3)},
 }
 """The verdicts that share a row of the overview: its title, and their name in it."""
+_MOST_WIDE_COLUMNS = 4  # pollutants, on a printed page
 _NEAREST_FIRST = ("met", "not assessable", "not met")
 _MARKS = {"unconfirmed": " †", "overridden": " ‡", "sourced": ""}
 _MEANINGS = {
@@ -46,15 +50,24 @@ def overview(verdicts: Verdicts) -> Table:
         rows.append({"standard": title + marks} | {label(name): _cell(cells.get(name, [])) for name in pollutants})
         if len(pollutants) == 1:  # then there is room for the reason
             rows[-1]["limited_by"] = _next_hurdle(*cells.values())
-    caption = f"Verdicts. With several sensors, the worst decides. {_footnotes(verdicts)}"
-    return Table("verdict_overview", caption, pl.DataFrame(rows, infer_schema_length=None))
+    rule = "The worst sensor decides. " if _is_fleet(verdicts) else ""
+    caption = f"Verdicts on the sensors, then on the air that they measured. {rule}{_footnotes(verdicts)}"
+    table = pl.DataFrame(rows, infer_schema_length=None)
+    if len(pollutants) > _MOST_WIDE_COLUMNS:
+        table, caption = (
+            table.with_columns(pl.all().replace("not assessable", "n/a")),
+            f"{caption} n/a: not assessable.",
+        )
+    return Table("verdict_overview", caption, table)
 
 
 def _cell(verdicts: Verdicts) -> str | None:
     """The grades that are met; else the status that comes nearest."""
     statuses = [verdict["status"] for verdict in verdicts]
     if "met" in statuses and verdicts[0]["standard"] in _GRADES:
-        return ", ".join(_GRADES[verdict["standard"]][1] for verdict in verdicts if verdict["status"] == "met")
+        grades = [_GRADES[verdict["standard"]][1] for verdict in verdicts if verdict["status"] == "met"]
+        # Only the tiers are not ordered. Elsewhere the first grade is the strictest.
+        return "met: " + (", ".join(grades).replace("Tier ", "") if grades[0].startswith("Tier") else grades[0])
     return min(statuses, key=_NEAREST_FIRST.index, default=None)
 
 
@@ -74,49 +87,55 @@ def _next_hurdle(verdicts: Verdicts) -> str:
 
 def reasons(verdicts: Verdicts, name: str, caption: str) -> Table:
     """Each verdict with the criterion that limits it, and how many devices meet their own criteria."""
-    is_fleet = any(len(verdict["devices"]) > 1 for verdict in verdicts)
+    is_fleet = _is_fleet(verdicts)
     rows = [
         {"standard": verdict["title"] + _MARKS[verdict["basis"]], "verdict": verdict["status"]}
-        | ({"devices_met": _share_met(verdict)} if is_fleet else {})
         | {"limited_by": verdict["reason"]}
+        | ({"devices_met": _share_met(verdict)} if is_fleet else {})
         for verdict in verdicts
     ]
     return Table(name, f"{caption} {_footnotes(verdicts)}", pl.DataFrame(rows))
 
 
-def criteria(verdicts: Verdicts, name: str) -> Table:
+def criteria(verdicts: Verdicts, name: str, caption: str, *, advisory: bool = True) -> Table:
     """Every criterion of these verdicts, for the device that does worst on it."""
-    is_fleet = any(len(verdict["devices"]) > 1 for verdict in verdicts)
+    is_fleet = _is_fleet(verdicts)
     is_air = any(verdict["standard"] in ABOUT_THE_AIR for verdict in verdicts)
     rows = [
         {"standard": verdict["title"], "criterion": prefix + shown["criterion"] + _MARKS[shown["basis"]]}
         | ({"worst_device": criterion["device"]} if is_fleet else {})
-        | {"sensor": shown["value"]}
+        | {"sensor" if is_air else "value": shown["value"]}
         | ({"reference": shown["reference"]} if is_air else {})
         | {"needed": shown["needed"], "result": criterion["status"] if not prefix else None}
         | {"note": "; ".join(filter(None, ["advisory" * shown["advisory"], shown["note"]]))}
         for verdict in verdicts
         for criterion in verdict["criteria"]
         for prefix, shown in (("", criterion), ("or ", criterion.get("alternative")))
-        if shown
+        if shown and (advisory or not criterion["advisory"])
     ]
-    caption = "Each criterion. Values are in the unit of the bound; an advisory one has no say in the verdict."
     return Table(name, caption, pl.DataFrame(rows, infer_schema_length=None).fill_nan(None))
 
 
 def pollutant_blocks(verdicts: Verdicts, pollutant: str) -> list[Block]:
-    """One pollutant's verdicts on the sensors and on the air, each with its criteria folded under it."""
-    blocks: list[Block] = []
-    for kind, caption in (("sensors", "the sensors."), ("air", "the air, as the sensors measured it.")):
-        own = [
-            v for v in verdicts if v["pollutant"] == pollutant and (v["standard"] in ABOUT_THE_AIR) == (kind == "air")
-        ]
-        if own:
-            blocks.append(reasons(own, f"{pollutant}_verdicts_{kind}", f"{label(pollutant)}: verdicts on {caption}"))
-            blocks.append(
-                Section(f"Every criterion on the {kind}", [criteria(own, f"{pollutant}_criteria_{kind}")], folded=True)
-            )
-    return blocks
+    """One pollutant's verdicts on the sensors, by region, and on the air; then every criterion, folded."""
+    own, name = [verdict for verdict in verdicts if verdict["pollutant"] == pollutant], label(pollutant)
+    air = [verdict for verdict in own if verdict["standard"] in ABOUT_THE_AIR]
+    sensors = [verdict for verdict in own if verdict["standard"] not in ABOUT_THE_AIR]
+    blocks: list[Block] = [
+        reasons(found, f"{pollutant}_verdicts_{region}", f"{name} sensors against the {region.upper()} standards.")
+        for region, standards in REGIONS.items()
+        if (found := [verdict for verdict in sensors if verdict["standard"].partition("-")[0] in standards])
+    ]
+    if air:
+        caption = f"{name} in the air, as the sensor and the reference measured it."
+        blocks.append(criteria(air, f"{pollutant}_air", caption, advisory=False))
+    caption = "Values are in the unit of the bound. An advisory criterion has no say in the verdict."
+    every = [
+        criteria(found, f"{pollutant}_criteria_{kind}", caption)
+        for kind, found in (("sensors", sensors), ("air", air))
+        if found
+    ]
+    return [*blocks, Section("Every criterion", every, folded=True)] if own else []
 
 
 def device_table(verdicts: Verdicts) -> list[Block]:
@@ -151,6 +170,10 @@ def standards_section(verdicts: Verdicts) -> Section:
         "US and EU standards",
         [lead, overview(verdicts), *details] if verdicts else ["There are no out-of-block predictions to judge."],
     )
+
+
+def _is_fleet(verdicts: Verdicts) -> bool:
+    return any(len(verdict["devices"]) > 1 for verdict in verdicts)
 
 
 def _share_met(verdict: Mapping[str, Any]) -> str | None:

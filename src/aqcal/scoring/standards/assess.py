@@ -23,15 +23,15 @@ class Level(NamedTuple):
 
 def _objective(year: int, level: str, title: str) -> Level:
     judge = directives.objectives_2008 if year == 2008 else directives.objectives_2024
-    return Level(f"EU {year}: {title}", "year_share", partial(judge, level=level))
+    return Level(f"EU {year} {title}", "year_share", partial(judge, level=level))
 
 
 LEVELS = {
-    "epa-targets": Level("US EPA: sensor targets", "rmse", epa.targets),
-    "epa-design": Level("US EPA: test design", "rmse", epa.design),
+    "epa-targets": Level("US EPA sensor targets", "rmse", epa.targets),
+    "epa-design": Level("US EPA test design", "rmse", epa.design),
     **{
         f"guidebook-tier{number}": Level(
-            f"Guidebook: {title}", f"tier{number}_error", partial(guidebook.tier, number=number)
+            f"Guidebook {title}", f"tier{number}_error", partial(guidebook.tier, number=number)
         )
         for number, title in guidebook.TIERS.items()
     },
@@ -40,20 +40,20 @@ LEVELS = {
     "eu2008-objective": _objective(2008, "objective", "objective estimation"),
     "eu2024-fixed": _objective(2024, "fixed", "fixed measurement"),
     "eu2024-indicative": _objective(2024, "indicative", "indicative measurement"),
-    "gde-supplied": Level("Equivalence: as supplied", "limit", partial(gde.equivalence, corrected=False)),
-    "gde-corrected": Level("Equivalence: after correction", "limit", partial(gde.equivalence, corrected=True)),
-    "gde-design": Level("Equivalence: test design", "comparisons", gde.design),
+    "gde-supplied": Level("Equivalence as supplied", "limit", partial(gde.equivalence, corrected=False)),
+    "gde-corrected": Level("Equivalence after correction", "limit", partial(gde.equivalence, corrected=True)),
+    "gde-design": Level("Equivalence test design", "comparisons", gde.design),
     **{
         f"cen-class{number}": Level(
-            f"CEN/TS 17660: Class {number} field criteria", "limit", partial(cen.field_class, number=number)
+            f"CEN/TS 17660 Class {number} field criteria", "limit", partial(cen.field_class, number=number)
         )
         for number in (1, 2, 3)
     },
-    "cen-design": Level("CEN/TS 17660: test design", "limit", cen.design),
-    "naaqs-levels": Level("US NAAQS-form statistics", "epa.rmse", naaqs.statistics),
-    "eu2008-limits": Level("EU 2008: limit values", "year_share", limits.limit_values),
-    "eu2024-limits": Level("EU 2024: limit values for 2030", "year_share", limits.limit_values),
-    "who-guidelines": Level("WHO 2021: guidelines", "year_share", limits.limit_values),
+    "cen-design": Level("CEN/TS 17660 test design", "limit", cen.design),
+    "naaqs-levels": Level("Air: NAAQS-form statistics", "epa.rmse", naaqs.statistics),
+    "eu2008-limits": Level("Air: EU 2008 limit values", "year_share", limits.limit_values),
+    "eu2024-limits": Level("Air: EU 2030 limit values", "year_share", limits.limit_values),
+    "who-guidelines": Level("Air: WHO guidelines", "year_share", limits.limit_values),
 }
 ABOUT_THE_AIR = ("naaqs-levels", "eu2008-limits", "eu2024-limits", "who-guidelines")
 """The verdicts that judge the measured air. All others judge the sensors."""

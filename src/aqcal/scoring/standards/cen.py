@@ -59,7 +59,7 @@ def field_class(trial: Trial, *, number: int) -> list[Criterion]:
 
 def design(trial: Trial) -> list[Criterion]:
     """The conditions on one campaign at one site."""
-    together = trial.criterion("Sensors run together", trial.together, low="sensors")
+    together = trial.criterion("Number of sensors together", trial.together, low="sensors")
     return [together, *(trial.length(sensor) for sensor in trial.sensors)]
 
 

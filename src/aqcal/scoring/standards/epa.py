@@ -79,7 +79,7 @@ def targets(trial: Trial) -> list[Criterion]:
 
 def design(trial: Trial) -> list[Criterion]:
     """The conditions on one deployment: enough sensors, days, uptime and pollution."""
-    criteria = [trial.criterion("Sensors run together", trial.together, low="sensors")]
+    criteria = [trial.criterion("Number of sensors together", trial.together, low="sensors")]
     for sensor in trial.sensors:
         criteria += [trial.length(sensor), trial.capture(sensor, "uptime", "Uptime")]
         if "goal" in trial:
@@ -117,5 +117,5 @@ def _coarse_hours(trial: Trial, sensor: Comparison, fine: Comparison) -> Criteri
     rows, fine_rows = common_rows(coarse, fine)
     shares = ratio(fine.reference[fine_rows], coarse.reference[rows])
     hours = float(np.sum(shares <= trial["coarse_ratio"])) if np.isfinite(shares).any() else math.nan
-    name = f"Hours with reference PM2.5/PM10 ≤ {trial['coarse_ratio']:g}"
+    name = f"Count of hours with reference PM2.5/PM10 ≤ {trial['coarse_ratio']:g}"
     return Criterion(name=name, value=hours, low=1, ideal=math.inf, device=sensor.device, advisory=True)

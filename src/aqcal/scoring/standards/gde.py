@@ -34,12 +34,12 @@ def equivalence(trial: Trial, *, corrected: bool) -> list[Criterion]:
 
 def design(trial: Trial) -> list[Criterion]:
     """The Guide's conditions for particles. A season with enough pairs counts as one comparison."""
-    criteria = [trial.criterion("Sensors run together", trial.together, low="sensors")]
+    criteria = [trial.criterion("Number of sensors together", trial.together, low="sensors")]
     for sensor in trial.sensors:
         means = means_of(sensor, "day")
         reference = means.reference[means.paired]
         share = 100 * float(np.mean(reference > trial["elevated"])) if means.pairs else 0.0
-        seasons = f"Seasons with {trial['pairs']:g} daily pairs"
+        seasons = f"Number of seasons with {trial['pairs']:g} daily pairs"
         elevated = f"Share of days above {amount(trial['elevated'], trial.unit)}"
         criteria += [
             trial.criterion(
@@ -80,7 +80,7 @@ def _parts(trial: Trial, means: Comparison) -> Iterator[tuple[str, Mask]]:
         return
     high = means.paired & (means.reference >= trial["high"])
     if high.sum() >= trial["pairs"]:
-        yield f"Uncertainty of days from {trial['high']:g} up,", high
+        yield f"Uncertainty on days of {trial['high']:g} or more", high
     if len(seasons := _seasons(trial, means)) > 1:
         yield from ((f"Uncertainty in {name}", rows) for name, rows in seasons.items())
 

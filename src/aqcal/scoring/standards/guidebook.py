@@ -75,7 +75,17 @@ def tier(trial: Trial, *, number: int) -> list[Criterion]:
         dropped = f"{found.dropped} pairs with a reference ≤ {minimum} left out" if found.dropped else ""
         lean = {"+": "reads high", "-": "reads low", "": ""}[found.sign]
         for title, value, note in ("Precision error", found.precision, dropped), ("Bias error", found.bias, lean):
-            details = {"device": sensor.device, "doubt": doubt, "note": note, "strict": True}
-            criteria.append(trial.criterion(title, value, high=bound, using=["minimum"], **details))
+            criteria.append(
+                trial.criterion(
+                    title,
+                    value,
+                    high=bound,
+                    using=["minimum"],
+                    device=sensor.device,
+                    doubt=doubt,
+                    note=note,
+                    strict=True,
+                )
+            )
         criteria.append(trial.capture(sensor, f"tier{number}_capture", "Completeness"))
     return criteria

@@ -15,7 +15,7 @@ from aqcal.scoring.metrics import mean_of, ratio
 from aqcal.scoring.standards.trial import Trial
 from aqcal.scoring.standards.verdicts import Criterion, amount
 
-_COUNTED = {"hour": "Hours", "8h": "Days with an 8-hour mean", "day": "Days"}
+_COUNTED = {"hour": "Count of hours", "8h": "Count of days with an 8-hour mean", "day": "Count of days"}
 _AVERAGED = {"year": "Annual mean", "season": "Peak-season mean"}
 OZONE_YEARS = 3
 SEASON_MONTHS = 6

@@ -154,7 +154,7 @@ def _peak_hours(trial: Trial, record: Record, *, percent: int) -> dict[int, Year
     valid, partial_too = (rules.hourly_daily_maxima(record.days, fewest) for fewest in (18, 1))
     return {
         year: Year(
-            float(np.fmax(*(rules.ranked_percentile(maxima[rows], percent) for maxima in (valid, partial_too)))),
+            float(np.fmax.reduce([rules.ranked_percentile(maxima[rows], percent) for maxima in (valid, partial_too)])),
             _worst_quarter(year, record.days.dates[rows], valid[rows]),
         )
         for year, rows in _each_year(record.days.dates)
@@ -234,7 +234,9 @@ FORMS = {
         Form("98th percentile of daily means", "day", _pm25_peak, needs_hours=False),
         Form("Annual mean", "year", _pm25_annual, _TENTHS, needs_hours=False),
     ],
-    "pm10": [Form("Expected exceedances a year", "day_allowed", _pm10_exceedances, _TENTHS, needs_hours=False)],
+    "pm10": [
+        Form("Expected yearly count of exceedances", "day_allowed", _pm10_exceedances, _TENTHS, needs_hours=False)
+    ],
     "co": [
         Form("2nd-highest 8-hour mean", "8h", partial(_co_peak, running=True), _higher_year, years=2),
         Form("2nd-highest hour", "hour", partial(_co_peak, running=False), _higher_year, years=2),

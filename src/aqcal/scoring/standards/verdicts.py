@@ -69,10 +69,10 @@ class Criterion:
 
     @property
     def strain(self) -> float:
-        """How far the value has gone from the ideal, as a share of the way to the bound."""
+        """How far the value has gone from the ideal, as a share of the way to the bound: over 1 is a miss."""
         if math.isnan(self.value):  # what a device lacks comes before what the sensors together lack
             return 0.0 if self.device is None else math.inf
-        if math.isinf(self.ideal):
+        if math.isinf(self.ideal) or (math.isinf(self.high) and self.value < self.low):
             used, room = self.low, self.value
         else:
             used, room = abs(self.value - self.ideal), abs((self.high, self.low)[self.value < self.ideal] - self.ideal)
@@ -82,8 +82,8 @@ class Criterion:
     @property
     def basis(self) -> str:
         """``overridden`` or ``unconfirmed`` if any of the thresholds is, else ``sourced``."""
-        found = {threshold.basis for threshold in self.thresholds} | {self.alternative and self.alternative.basis}
-        return _weakest(found)
+        either = [*self.thresholds, *(self.alternative.thresholds if self.alternative else ())]
+        return _weakest({threshold.basis for threshold in either})
 
     @property
     def needed(self) -> str:
@@ -202,13 +202,18 @@ class Verdict:
         }
 
 
-def _weakest(bases: Collection[str | None]) -> str:
+def _weakest(bases: Collection[str]) -> str:
     return next((basis for basis in ("overridden", "unconfirmed") if basis in bases), "sourced")
 
 
 def worst(criteria: Iterable[Criterion]) -> Criterion:
     """The criterion with the worst status and, among those, the most strain."""
     return max(criteria, key=lambda criterion: (_SEVERITY[criterion.status], criterion.strain))
+
+
+def as_sentence(reason: str) -> str:
+    """A verdict's reason with a capital and a full stop."""
+    return f"{reason if reason.startswith('r²') else reason[0].upper() + reason[1:]}."
 
 
 def amount(value: float, unit: str, digits: int = 4) -> str:
