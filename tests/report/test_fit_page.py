@@ -92,3 +92,10 @@ def test_a_loaded_model_gives_the_same_verdict(demo, open_report, tmp_path):
     loaded = open_report(aqcal.load(demo).report(tmp_path / "report.html"), draw=False)
     fresh = open_report(demo / "report.html", draw=False)
     assert loaded.locator("#part-1").inner_text() == fresh.locator("#part-1").inner_text()
+
+
+def test_a_network_model_is_not_graded_and_asks_for_stations():
+    lines = [line(name, validation=None, nearest_station="s1") for name in "ab"]
+    verdict, next_step = overall_verdicts(lines, [])
+    assert (verdict.headline, verdict.tone) == ("PM2.5, 2 devices: calibrated", "neutral")
+    assert "--stations" in next_step

@@ -24,7 +24,7 @@ _FOLLOWS = {
     "poor": "follows the reference poorly",
     "ungraded": "is calibrated",
 }
-_APPLY = "What to do next: calibrate new readings with 'aqcal apply model.aqcal FILE -o calibrated.csv'."
+_APPLY = "What to do next: calibrate new readings with 'aqcal apply model.aqcal FILE{stations} -o calibrated.csv'."
 _REPAIR = "Check the sensor and its inlet, then co-locate again for longer, or where the level varies more."
 
 
@@ -55,7 +55,7 @@ def overall_verdicts(results: Sequence[Line], failed: Sequence[Line]) -> list[Ve
         device_verdict(lines[0]) if len(lines) == 1 else _fleet_verdict(lines) for lines in by_target.values()
     ]
     if any(grade(line) != "poor" for line in results):
-        verdicts.append(_APPLY)
+        verdicts.append(_APPLY.format(stations=" --stations FILE" if any(map(_reads_stations, results)) else ""))
     if failed:
         names = listing([f"{line['device']} {label(line.get('pollutant', ''))}".strip() for line in failed])
         verdicts.append(Verdict(f"Not calibrated: {names}", "bad", ["The reasons are listed below."]))
@@ -74,7 +74,7 @@ def _fleet_verdict(lines: Sequence[Line]) -> Verdict:
     grades = Counter(map(grade, lines))
     worst = next(name for name in ("poor", "fair", "good", "ungraded") if grades[name])
     noun = "device" if len({line.get("device") for line in lines}) == len(lines) else "calibration"
-    tally = ", ".join(f"{grades[name]} {name}" for name in _TONES if grades[name])
+    tally = ", ".join(f"{grades[name]} {name}" for name in GRADES if grades[name]) or "calibrated"
     points = [*_errors(lines), *_ranges(lines), *_shared_warnings(lines)]
     if grades["good"] and (fair := [line.get("device", "") for line in lines if grade(line) == "fair"]):
         points.append(f"Expect only rough values from {listing(fair)}.")
@@ -82,6 +82,11 @@ def _fleet_verdict(lines: Sequence[Line]) -> Verdict:
         points.append(f"Do not rely on {listing(poor)}. {_REPAIR}")
     tone = "warn" if 0 < len(poor) < len(lines) else _TONES[worst]
     return Verdict(f"{label(lines[0]['pollutant'])}, {count(len(lines), noun)}: {tally}", tone, points)
+
+
+def _reads_stations(line: Line) -> bool:
+    channels = [Header.parse(name).channel for name in line.get("inputs", [])]
+    return "nearest_station" in line or any(channel.startswith("station") for channel in channels)
 
 
 def _errors(lines: Sequence[Line]) -> list[str]:
@@ -96,7 +101,7 @@ def _errors(lines: Sequence[Line]) -> list[str]:
             f"The average error {change}, on days that the model had not seen. The average level was {level}."
         )
     if field := _spread([line.get("mae") for line in lines], unit):
-        points.append(f"Away from the reference, expect an average error of about {field}.")
+        points.append(f"In the field, expect an average error of about {field}.")
     if worse := [
         line.get("device") or "the sensor"
         for line, check in zip(lines, checks, strict=True)
