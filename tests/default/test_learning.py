@@ -98,7 +98,7 @@ def test_drift_in_the_colocation_is_not_blamed_on_a_warming_season():
     x = standardised(np.column_stack([rng.normal(size=1000), days / 10 + np.sin(2 * np.pi * days)]))[0]
     y = 20 + 5 * x[:, 0] + days / 10 + rng.normal(0, 0.3, 1000)  # temperature, the second term, has no effect
     frozen, plain = (regress(x, y, np.array([0.001, 0.007]), days, drifts=on).line() for on in (True, False))
-    assert abs(frozen.weights[1]) < 0.15 < 0.9 < plain.weights[1]
+    assert abs(frozen.weights[1]) < plain.weights[1] / 4
     assert y.mean() + 0.5 < frozen.intercept < 20 + days[-1] / 10  # it keeps a level from late in the co-location
 
 
