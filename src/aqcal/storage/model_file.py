@@ -79,39 +79,39 @@ def write_model(contents: ModelFile, path: Path) -> None:
             archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
-def read_model(path: Path) -> ModelFile:
-    """Read the file, and refuse one that is foreign, damaged, oversized or from a later release."""
+def read_model(path: Path, name: str) -> ModelFile:
+    """Read the file, and refuse one that is foreign, damaged, oversized or from a later release, under `name`."""
     try:
         with zipfile.ZipFile(path) as archive:
-            _require_readable(archive, path)
+            _require_readable(archive, name)
             document = json.loads(archive.read("model.json"))
-            pools = {name: np.frombuffer(archive.read(f"{name}.bin"), kind) for name, kind in _POOLS.items()}
+            pools = {pool: np.frombuffer(archive.read(f"{pool}.bin"), kind) for pool, kind in _POOLS.items()}
         nodes = _nodes(document["nodes"], pools)
-        period = Period(*(timedelta(seconds=document["period"][name]) for name in ("seconds", "offset")))
+        period = Period(*(timedelta(seconds=document["period"][key]) for key in ("seconds", "offset")))
         entries = [_entry(entry, nodes) for entry in document["entries"]]
         if period.length <= timedelta(0) or not entries:
             raise ValueError("no period or no models")
-        return ModelFile(entries, period, *(dict(document[name]) for name in ("reading", "summary", "stations")))
+        return ModelFile(entries, period, *(dict(document[key]) for key in ("reading", "summary", "stations")))
     except InputError:
         raise
     except OSError as error:
         raise InputError(
-            f"Cannot open the model {path}: {error.strerror}. Give the model.aqcal that fit wrote."
+            f"Cannot open the model {name}: {error.strerror}. Give the model.aqcal that fit wrote."
         ) from error
     except (*_DAMAGE, RuntimeError) as error:
         raise InputError(
-            f"{path} is not an aqcal model, or it is truncated or damaged. "
+            f"{name} is not an aqcal model, or it is truncated or damaged. "
             "Copy the model.aqcal that fit wrote again, or fit anew."
         ) from error
 
 
-def _require_readable(archive: zipfile.ZipFile, path: Path) -> None:
+def _require_readable(archive: zipfile.ZipFile, name: str) -> None:
     members = archive.infolist()
     if sum(member.file_size for member in members) > LARGEST or any(
         member.file_size > LARGEST_JSON for member in members if member.filename.endswith(".json")
     ):
         raise InputError(
-            f"{path} is too large for a model: the limit is {LARGEST >> 30} GiB unpacked, of which "
+            f"{name} is too large for a model: the limit is {LARGEST >> 30} GiB unpacked, of which "
             f"{LARGEST_JSON >> 20} MiB may be JSON. Fit fewer devices at a time."
         )
     stamp = json.loads(archive.read("format.json"))
@@ -119,7 +119,7 @@ def _require_readable(archive: zipfile.ZipFile, path: Path) -> None:
         raise ValueError("another format")
     if stamp["version"] > VERSION:
         raise InputError(
-            f"{path} has format version {stamp['version']}, from a newer aqcal; this one reads up to {VERSION}. "
+            f"{name} has format version {stamp['version']}, from a newer aqcal; this one reads up to {VERSION}. "
             "Upgrade aqcal."
         )
 

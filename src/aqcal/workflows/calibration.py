@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from aqcal.files import PathName, staged_file
-from aqcal.readers.options import Sources
+from aqcal.readers.options import Renamed, Sources
 from aqcal.storage.model_file import ModelFile, read_model, write_model
 from aqcal.workflows.result import Result
 
@@ -61,8 +61,8 @@ def load(path: PathName) -> Calibration:
     path
         The ``model.aqcal`` that `fit` or `network` wrote, or the folder that holds it.
     """
-    path = Path(path)
-    contents = read_model(path / MODEL_FILE if path.is_dir() else path)
+    file = Path(path, MODEL_FILE) if Path(path).is_dir() else Path(path)
+    contents = read_model(file, path.name if isinstance(path, Renamed) else str(file))
 
     def page() -> "Page":
         from aqcal.workflows.fit_evidence import fit_page
@@ -74,5 +74,5 @@ def load(path: PathName) -> Calibration:
         facts=contents.summary,
         headline=results_table(contents.summary.get("results", [])),
         page=page,
-        inputs=[path / MODEL_FILE if path.is_dir() else path],
+        inputs=[file],
     )

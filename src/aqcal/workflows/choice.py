@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from aqcal.errors import Doubt, InputError
-from aqcal.quantities import POLLUTANTS, Header, label
+from aqcal.quantities import CONCENTRATION_UNITS, PARTICLES, POLLUTANTS, Header, label
+from aqcal.readers import Dataset
 from aqcal.records.agreement import WEATHER
 from aqcal.workflows.sides import Sides, listed, require_unit
 
@@ -26,16 +27,17 @@ def choose_targets(sides: Sides, pollutant: Sequence[str] | None, signals: Seque
     """The pollutants asked for, else all that both sides measure, in the reference's units."""
     asked = pollutants_in(pollutant)
     measured = {header.name: header for header in reversed(sides.measured)}
-    if lacking := [name for name in asked if name not in measured] or ([] if measured else ["pollutant"]):
-        raise _unrecognised(sides.reference_label, lacking[0], sides.datasets[-1].origins)
     quantities = {Header.parse(name).quantity for name in _candidates(sides, signals)}
+    if (lacking := [name for name in asked if name not in measured]) or not measured:
+        likely = next((name for name in ("pm25", *POLLUTANTS) if name in quantities), "pm25")
+        raise _unrecognised(sides.datasets[-1], lacking[0] if asked else None, likely)
     # Columns with no pollutant in their name may sense anything, but only the user can say that they do.
     vouched = signals or (quantities - {*POLLUTANTS, *WEATHER} and (asked or sides.reference is None))
     names = asked or [name for name in reversed(measured) if name in quantities]
     if not names and vouched:
         names = list(reversed(measured))
     if lacking := [name for name in names if name not in quantities and not vouched] or ([] if names else [*measured]):
-        raise _unrecognised(sides.sensor.label, lacking[0], sides.sensor.origins)
+        raise _unrecognised(sides.sensor, lacking[0], lacking[0])
     for name in names:
         require_unit(measured[name], sides)
     return [measured[name] for name in names]
@@ -65,15 +67,23 @@ def _candidates(sides: Sides, signals: Sequence[str] | None) -> list[str]:
     return [name for name in columns if spellings[name].intersection(wanted)]
 
 
-def _unrecognised(source: str, pollutant: str, origins: dict[str, str]) -> Doubt:
-    example = pollutant if pollutant in POLLUTANTS else "pm25"
-    unit = "ug/m3" if example.startswith("pm") else "ppb"
-    unknown = [origin for name, origin in origins.items() if Header.parse(name).quantity not in (*POLLUTANTS, *WEATHER)]
+def _unrecognised(dataset: Dataset, pollutant: str | None, likely: str) -> Doubt:
+    """Ask which column holds a pollutant. Those with a unit of concentration are likeliest, and counters least."""
+    unknown = [
+        header for header in map(Header.parse, dataset.origins) if header.quantity not in (*POLLUTANTS, *WEATHER)
+    ]
+    unknown.sort(key=lambda header: (header.unit not in CONCENTRATION_UNITS, header.name.endswith(("id", "status"))))
+    name, usual = pollutant or likely, "ug/m3" if (pollutant or likely) in PARTICLES else "ppb"
+    answers = [
+        f"{dataset.origins[str(header)]}={name} ({header.unit if header.unit in CONCENTRATION_UNITS else usual})"
+        for header in unknown
+    ]
+    example = answers[0] if answers else f"HEADER={name} ({usual})"
     return Doubt(
-        f"Found no {label(pollutant)} column in {source}, which holds: {', '.join(origins.values())}. "
-        f'If one of them is {label(example)}, say so with --column "{(unknown or ["HEADER"])[0]}={example} ({unit})"; '
-        "otherwise check the files and --pollutant.",
-        "column",
-        f"Which column of {source} holds the {label(pollutant)}?",
-        [f"{origin}={example} ({unit})" for origin in unknown],
+        f"Found no {label(pollutant or 'pollutant')} column in {dataset.label}, which holds: "
+        f"{', '.join(dataset.origins.values())}. If one of them is {label(name)}, say so as in "
+        f'--column "{example}"; otherwise check the files and --pollutant.',
+        "column" if answers else "",
+        f"Which column of {dataset.label} holds the {label(name)}?",
+        answers,
     )

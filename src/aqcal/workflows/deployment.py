@@ -45,7 +45,7 @@ from aqcal.workflows.sides import (
 )
 
 _CLOCK = ("timezone", "shift")
-_LAYOUT = ("stamps", "date_order", "device_from", "format")
+_LAYOUT = ("stamps", "date_order", "decimal", "device_from", "format")
 
 
 @dataclass(frozen=True)
@@ -271,7 +271,7 @@ def _require_own_period(period: Period, average: str | None) -> None:
 
 def _equation_for(dataset: Dataset, name: str, period: Period, settings: Settings) -> Calibration:
     try:
-        calibration = published(name, dataset.columns, period, settings)
+        calibration = published(name, dataset.columns, period, settings, dataset.formats)
     except InputError as error:
         error.args = (f"{dataset.label}: {error}",)
         raise

@@ -107,6 +107,7 @@ def remembered_reading(colocation: Colocation) -> dict[str, Any]:
     """How the sensor files were read, so that `apply` reads later ones the same way."""
     reading: dict[str, Any] = dict(sensor_options(colocation.options))
     reading.pop("site", None)
+    reading["format"] = colocation.sides.sensor.declaration or reading.get("format")
     origins = colocation.sides.sensor.origins
     used = {origins.get(name, name) for training in colocation.trainings for name in training.signals.columns}
     return reading | {"shift": colocation.options.get("shift"), "headers": sorted(used)}

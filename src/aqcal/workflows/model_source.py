@@ -1,6 +1,6 @@
 """What MODEL may be: a calibration, its file, or the name of a published equation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -36,14 +36,16 @@ def fitted(model: ModelSource, settings: Settings) -> Calibration:
     return model if isinstance(model, Calibration) else load(model)
 
 
-def published(name: str, headers: Sequence[str], period: Period, settings: Settings) -> Calibration:
-    """A published equation as a calibration for any device with these columns."""
+def published(
+    name: str, headers: Sequence[str], period: Period, settings: Settings, formats: Collection[str] = ()
+) -> Calibration:
+    """A published equation as a calibration for any device with these columns, from files of these formats."""
     from aqcal.models.published import models_for
 
     pairs = [pair.partition("=") for pair in column_pairs(settings)]
     if malformed := [key for key, sign, _ in pairs if not sign]:
         raise InputError(f"Cannot read --set '{malformed[0]}'. Write KEY=VALUE.")
-    models = models_for(name, headers, {key.strip(): value.strip() for key, _, value in pairs})
+    models = models_for(name, headers, {key.strip(): value.strip() for key, _, value in pairs}, formats)
     used = {key: value for model in models for key, value in model.facts.get("settings", {}).items()}
     note = f"{name} read {', '.join(dict.fromkeys(header for model in models for header in model.inputs))}"
     note += f", with {', '.join(f'{key}={value}' for key, value in used.items())}." if used else "."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,12 +12,13 @@ import polars as pl
 from aqcal.errors import Doubt, InputError
 from aqcal.quantities import CONCENTRATION_UNITS, POLLUTANTS, Header, label
 from aqcal.readers import Dataset, read, read_intervals
-from aqcal.readers.options import PairOptions, ReadOptions, Sources
+from aqcal.readers.options import PairOptions, ReadOptions, Renamed, Sources
 from aqcal.records.clock import parse_duration
 from aqcal.records.logbook import Logbook
 from aqcal.records.table import by_device, value_columns
 
 Columns = Sequence[str] | Mapping[str, str] | None
+_BOTH_SIDES = ("timezone", "date_order", "decimal")
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def listed(names: str | Iterable[str] | None) -> list[str]:
 def paths_of(*sources: Any) -> list[Path]:
     """Those sources that are paths, so that no output overwrites them."""
     flat = [item for source in sources for item in (source if isinstance(source, list | tuple) else [source])]
-    return [Path(item) for item in flat if isinstance(item, str | Path)]
+    return [Path(item) for item in flat if isinstance(item, str | PathLike)]
 
 
 def sensor_options(options: Mapping[str, Any]) -> ReadOptions:
@@ -100,7 +102,7 @@ def sensor_options(options: Mapping[str, Any]) -> ReadOptions:
 
 def reference_options(options: Mapping[str, Any]) -> ReadOptions:
     """The reading options of the reference, or of stations."""
-    chosen = {name: options.get(name) for name in ("timezone", "date_order")}
+    chosen = {name: options.get(name) for name in _BOTH_SIDES}
     chosen["column"] = column_pairs(options.get("column"))
     for name in ("timezone", "stamps", "format", "site"):
         chosen[name] = options.get(f"reference_{name}") or chosen.get(name)
@@ -109,7 +111,7 @@ def reference_options(options: Mapping[str, Any]) -> ReadOptions:
 
 def side_table_options(options: Mapping[str, Any]) -> ReadOptions:
     """The reading options of a log, or of checks."""
-    return cast(ReadOptions, {name: options[name] for name in ("timezone", "date_order") if options.get(name)})
+    return cast(ReadOptions, {name: options[name] for name in _BOTH_SIDES if options.get(name)})
 
 
 def require_columns_used(datasets: Sequence[Dataset], columns: Columns) -> None:
@@ -131,7 +133,7 @@ def read_log(log: Sources | None, headers: Sequence[str], options: Mapping[str, 
     """Read ``--log``, whose channels must be among `headers`."""
     if log is None:
         return Logbook()
-    source = ", ".join(path.name for path in paths_of(log)) or "table"
+    source = log.name if isinstance(log, Renamed) else ", ".join(path.name for path in paths_of(log)) or "table"
     return Logbook.from_table(read_intervals(log, **side_table_options(options)), source, headers)
 
 
