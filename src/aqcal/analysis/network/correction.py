@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.analysis.network.response import FEWEST_ROWS, Response, hour_of_day, robust_sd
-from aqcal.arrays import Floats
+from aqcal.analysis.network.response import FEWEST_ROWS, Response, by_hour, local_hour, robust_sd
+from aqcal.arrays import Floats, Ints
 from aqcal.formula import Formula, matrix
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant, walk
@@ -75,15 +75,15 @@ class Trust:
         return cls(np.nan, np.full(24, max(_LEAST_SHARE, 1 - _noise_share(response))), 0.0)
 
 
-def measure_trust(response: Response, training: Training) -> Trust:
-    """Measure a sensor's departures on the training's rows."""
-    trust, shared = Trust.assumed(response), f.signal(neighbours_header(response.target))
-    departure, fast_background = _departure(response, True), _fast(_on_scale(response), response)
-    terms = [departure, shared, hour_of_day(response.zone), _jitter(response, response.anomaly), fast_background]
-    table = matrix(terms, training.signals)[training.paired]
-    departures, neighbours, hours, jitter, fast = table[np.isfinite(table[:, 0])].T
-    if np.isfinite(neighbours).sum() >= FEWEST_ROWS:
-        trust = replace(trust, spread=robust_sd(departures[np.isfinite(neighbours)]))
+def measure_trust(response: Response, training: Training, anomaly: Floats) -> Trust:
+    """Measure a sensor's departures on the training's rows, given its anomaly on every row."""
+    trust, shared, own = Trust.assumed(response), f.signal(neighbours_header(response.target)), f.signal("anomaly")
+    terms = [own - _shared(response), shared, local_hour(response.zone), _jitter(response, own)]
+    table = matrix([*terms, _fast(_on_scale(response), response)], training.signals.with_columns({"anomaly": anomaly}))
+    departures, neighbours, clock, jitter, fast = table[training.paired & np.isfinite(anomaly)].T
+    hours = clock.astype(np.int64)
+    if (vouched := np.isfinite(neighbours) & response.calm[hours]).sum() >= FEWEST_ROWS:
+        trust = replace(trust, spread=max(robust_sd(departures[vouched]), 1e-6))
     if response.period.length <= HOUR and len(departures) >= 24 * 7:
         trust = replace(trust, shares=_hourly_shares(departures, hours, _noise_share(response)))
     if len(jitter) >= FEWEST_ROWS and jitter.any():
@@ -101,11 +101,10 @@ def _noise_share(response: Response) -> float:
     return 0.9 if response.is_ratio else float(np.clip(1 - max(response.agreement, 0) ** 2, 0.5, 0.9))
 
 
-def _hourly_shares(departures: Floats, hours: Floats, noise_share: float) -> Floats:
+def _hourly_shares(departures: Floats, hours: Ints, noise_share: float) -> Floats:
     """The Wiener weight of each hour: what a departure's variance has beyond the noise of the calmest hours."""
-    slots = (hours + 1e-6).astype(int) % 24
     sizes = np.minimum(np.abs(departures), np.quantile(np.abs(departures), 0.95))
-    total, count = (sum(np.roll(np.bincount(slots, w, 24), by) for by in (-1, 0, 1)) for w in (sizes, None))
+    total, count = (sum(np.roll(np.bincount(hours, w, 24), by) for by in (-1, 0, 1)) for w in (sizes, None))
     variance = np.where(count > 0, total / np.maximum(count, 1), sizes.mean()) ** 2 + 1e-12
     return np.clip(1 - noise_share * np.median(np.sort(variance)[:12]) / variance, _LEAST_SHARE, 1).round(3)
 
@@ -113,7 +112,7 @@ def _hourly_shares(departures: Floats, hours: Floats, noise_share: float) -> Flo
 def network_model(response: Response, trust: Trust, setting: Setting, *, pooled: bool = False) -> Model:
     """A sensor's whole correction. A `pooled` one borrows the response of another sensor."""
     background, has_neighbours = response.background, np.isfinite(trust.spread)
-    departure = _departure(response, has_neighbours)
+    departure = response.anomaly - _shared(response) if has_neighbours else response.anomaly
     spread: Formula | float = response.spread
     if has_neighbours:
         spread = f.where(f.missing(f.signal(neighbours_header(response.target))), response.spread, trust.spread)
@@ -121,7 +120,7 @@ def network_model(response: Response, trust: Trust, setting: Setting, *, pooled:
     whole = f.interpolate(
         departure / (f.minimum(spread, _WIDEST_SPREAD) if response.is_ratio else spread), ramp, [1, 0, 0, 1]
     )
-    share = f.interpolate(hour_of_day(response.zone), np.arange(25), np.append(trust.shares, trust.shares[0]))
+    share = by_hour(trust.shares, response.zone)
     kept = whole + (1 - whole) * share
     change = kept * departure + trust.smoothing * (1 - share) * _jitter(response, response.anomaly - whole * departure)
 
@@ -168,12 +167,10 @@ def _on_scale(response: Response) -> Formula:
     return f.log(f.maximum(background, 0) + response.pad) if response.is_ratio else background
 
 
-def _departure(response: Response, has_neighbours: bool) -> Formula:
-    """The anomaly, less what the neighbours share."""
-    if not has_neighbours:
-        return response.anomaly
+def _shared(response: Response) -> Formula:
+    """The part of the anomaly that the neighbours show too."""
     limit = _SHARED_LIMIT * response.spread
-    return response.anomaly - f.first(f.clip(f.signal(neighbours_header(response.target)), -limit, limit), 0.0)
+    return f.first(f.clip(f.signal(neighbours_header(response.target)), -limit, limit), 0.0)
 
 
 def _fast(x: Formula, response: Response) -> Formula:

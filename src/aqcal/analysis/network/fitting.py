@@ -9,12 +9,12 @@ import numpy as np
 
 from aqcal.analysis.network.correction import Setting, Trust, measure_trust, network_model
 from aqcal.analysis.network.layout import Layout, LeftOut, stored_anomaly, with_background, with_neighbours
-from aqcal.analysis.network.response import Response, fit_response
+from aqcal.analysis.network.responding import fit_response
+from aqcal.analysis.network.response import Response
 from aqcal.analysis.network.sites import solar_zone
 from aqcal.analysis.network.stations import station_header
 from aqcal.arrays import Floats
 from aqcal.errors import InputError
-from aqcal.formula import evaluate
 from aqcal.formula.evaluate import Program
 from aqcal.formula.graph import inputs
 from aqcal.models.contract import Model, Prediction, Training
@@ -61,7 +61,7 @@ class _Sensor(NamedTuple):
     training: Training
     response: Response
     setting: Setting
-    pooled: bool
+    anomaly: Floats | None  # none for a sensor that borrows its response
     observe: Observer
 
 
@@ -90,8 +90,7 @@ def fit_network(
             fit.left_out[signals.device] = LeftOut("no_model", str(found))
             continue
         fit.responses[signals.device] = found[0]
-        if layout.neighbours:
-            fit.anomalies[signals.device] = stored_anomaly(found[1], signals, stations)
+        fit.anomalies[signals.device] = stored_anomaly(found[1], signals, stations)
     if not fit.responses:
         return fit
     lender = _typical(fit.responses)
@@ -103,8 +102,9 @@ def fit_network(
             device = training.signals.device
             if (only is None or device in only) and (device in fit.responses or _can_borrow(training, borrowed)):
                 signals = with_neighbours(training.signals, stations, layout.neighbours.get(device, ()), fit.anomalies)
-                response, pooled = fit.responses.get(device, borrowed), device not in fit.responses
-                yield _Sensor(replace(training, signals=signals), response, layout.setting(device), pooled, observe)
+                response, stored = fit.responses.get(device, borrowed), fit.anomalies.get(device)
+                anomaly = None if stored is None else stations.at(stored.astype(float), signals.time)
+                yield _Sensor(replace(training, signals=signals), response, layout.setting(device), anomaly, observe)
 
     for device, model, seen in track(each(_correct, sensors(), portable=True), "Correcting", count):
         fit.models[device], fit.seen[device] = model, seen
@@ -116,18 +116,16 @@ def _respond(training: Training) -> tuple[Signals, tuple[Response, Floats] | Inp
     """The sensor's clock, with its response and anomaly or why it has none."""
     clock = replace(training.signals, columns={})
     try:
-        response = fit_response(training)
+        return clock, fit_response(training)
     except InputError as error:
         return clock, error
-    return clock, (response, evaluate(response.anomaly, training.signals))
 
 
 def _correct(sensor: _Sensor) -> tuple[str, Model, Any]:
     training, response = sensor.training, sensor.response
-    trust = Trust.assumed(response) if sensor.pooled else measure_trust(response, training)
-    model = network_model(response, trust, sensor.setting, pooled=sensor.pooled)
-    # A copy predicts, so that the models that are kept hold no compiled program.
-    return training.signals.device, model, sensor.observe(training, replace(model).predict(training.signals))
+    trust = Trust.assumed(response) if sensor.anomaly is None else measure_trust(response, training, sensor.anomaly)
+    model = network_model(response, trust, sensor.setting, pooled=sensor.anomaly is None)
+    return training.signals.device, model, sensor.observe(training, model.predict(training.signals))
 
 
 def _typical(responses: Mapping[str, Response]) -> str:

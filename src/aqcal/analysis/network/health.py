@@ -30,7 +30,7 @@ class Health:
 
 
 def health_of(training: Training, own: Twins, sides: Sequence[str]) -> Health:
-    """Test the pollutant's own cells and the side signals.
+    """Test the pollutant's own cells, and the other cells that its correction reads.
 
     A lone cell's spike is flagged but kept, since finding local peaks is what a network is for.
     """

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from aqcal.analysis.network.response import hour_of_day
+from aqcal.analysis.network.response import local_hour
 from aqcal.analysis.network.sites import Site
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import Formula, evaluate, matrix
@@ -35,11 +35,6 @@ def month_and_day(zone: str) -> tuple[Formula, Formula]:
     day_of_year = day_of_era - (365 * year + f.floor(year / 4) - f.floor(year / 100))
     from_march = f.floor((5 * day_of_year + 2) / 153)
     return (from_march + 2) % 12 + 1, day_of_year - f.floor((153 * from_march + 2) / 5) + 1
-
-
-def local_hour(zone: str) -> Formula:
-    """The whole local hour in which a row starts."""
-    return f.floor(hour_of_day(zone) + 1e-6)
 
 
 def features_of(roles: Roles, zone: str) -> list[Formula]:
