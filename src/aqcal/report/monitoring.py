@@ -52,11 +52,13 @@ def _verdict(summary: Mapping[str, Any], devices: pl.DataFrame) -> Verdict:
     points = [f"{title}: {names(rows)}." for title, rows in groups.items() if rows.height]
     tone: Tone = "bad" if counts["alarm"] else "warn" if points or summary["warnings"] else "good"
     if counts["alarm"]:
-        verb = "needs" if counts["alarm"] == 1 else "need"
-        headline = f"{counts['alarm']:,} of {count(devices.height, 'device')} {verb} attention"
+        who = f"{counts['alarm']:,} of {devices.height:,} devices" if devices.height > 1 else "The sensor"
+        headline = f"{who} {'needs' if counts['alarm'] == 1 else 'need'} attention"
     else:
         headline = "No alarm" if counts["ok"] else "No device can be assessed yet"
-    return Verdict(headline, tone, points)
+    return Verdict(
+        headline, tone, points if devices.height > 1 else list(filter(None, devices.select("reason", "action").row(0)))
+    )
 
 
 def _shown(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
@@ -84,15 +86,18 @@ def _details(ordered: Sequence[Assessment]) -> Iterator[Block]:
     # A sensor that is only silent has nothing to show, so those that drift come first.
     plotted.sort(key=lambda found: not any(f.outcome == "alarm" and f.test != "silent" for f in found.findings))
     if len(plotted) > MOST_DETAILED:
-        yield f"The {MOST_DETAILED} most urgent of {len(plotted):,}. Run again with --site to see another."
+        yield f"The {MOST_DETAILED} most urgent of {len(plotted):,}. The tables hold them all."
     for number, found in enumerate(plotted[:MOST_DETAILED]):
-        alarms = [finding for finding in found.findings if finding.outcome == "alarm"] or [found.verdict]
+        alarms = [found.verdict, *(finding for finding in found.findings if finding.outcome == "alarm")]
         compared = sorted(
             (comparison for comparison in found.comparisons if len(comparison.gain.day)),
             key=lambda comparison: EVIDENCE.index(comparison.evidence),
         )
-        blocks: list[Block] = [" ".join(finding.reason for finding in alarms), _daily_means(found, compared)]
-        blocks += [_daily_gain(comparison) for comparison in compared]
+        blocks: list[Block] = [
+            " ".join(dict.fromkeys(finding.reason for finding in alarms)),
+            _daily_means(found, compared),
+        ]
+        blocks += [_daily_gain(comparison, wide=len(compared) != 2) for comparison in compared]
         yield Section(f"{_title(found)}: {found.verdict.outcome}", blocks, folded=number >= 2)
 
 
@@ -101,31 +106,33 @@ def _daily_means(found: Assessment, compared: Sequence[Comparison]) -> Figure:
     own = "Sensor" if found.subject.is_calibrated else "Sensor, uncorrected"
     series = {own: tuple(found.subject.series.daily())}
     series |= {_OTHERS[other.evidence]: tuple(other.daily) for other in compared}
-    onsets = [(f.since, f.since, f.test) for f in found.findings if f.outcome == "alarm" and f.since is not None]
-    return figures.time_series("Daily means.", None, series, y_title=found.target.label, spans=sorted(onsets)[:1])
+    since = found.verdict.since
+    spans = [] if since is None else [(since, since, "onset")]
+    return figures.time_series("Daily means.", None, series, y_title=found.target.label, spans=spans)
 
 
-def _daily_gain(comparison: Comparison) -> Figure:
+def _daily_gain(comparison: Comparison, *, wide: bool) -> Figure:
     day, last = comparison.gain.day, comparison.gain.day[-1] + np.timedelta64(1, "D")
-    ratio = np.exp(comparison.gain.log_gain)
-    usual, limit = comparison.baseline, comparison.limit
+    daily, weekly = (100 * np.expm1(x - comparison.baseline) for x in (comparison.gain.log_gain, comparison.weekly))
+    limits = 100 * np.expm1([-comparison.limit, comparison.limit])
     spans = [
         (finding.since, last if finding.until is None else finding.until, "")
         for finding in comparison.findings
         if finding.since is not None
     ]
     figure = figures.time_series(
-        f"Its response over that of {comparison.name}. Dashes: today's limits. Shading: alarms.",
+        f"Its response against {comparison.name}. Dashes are today's limits, and changes that passed them are shaded.",
         day,
-        {"Week's weighted mean": np.exp(comparison.weekly)},
-        dots={"Day": ratio},
-        y_title="Ratio",
-        levels=np.exp([usual - limit, usual + limit]).tolist(),
+        {"Week": weekly},
+        dots={"Day": daily},
+        y_title="Above normal (%)",
+        levels=limits.tolist(),
         spans=spans,
-        wide=False,
+        wide=wide,
     )
-    top = max(np.exp(usual + 2 * limit), 1.1 * np.exp(comparison.weekly.max()))
-    figure.layout["yaxis"]["range"] = [0, float(top)]
+    figure.data[0]["line"]["width"] = 2
+    figure.data[1]["marker"].update(size=4, symbol="circle", color=figures.style.GREY)
+    figure.layout["yaxis"]["range"] = [-100, float(max(100, 1.5 * limits[1], 1.2 * weekly[-1]))]
     return figure
 
 

@@ -20,6 +20,7 @@ from aqcal.readers.options import Sources
 from aqcal.records.clock import times_of
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
+from aqcal.workflows.deployment import Deployment
 from aqcal.workflows.sides import column_pairs, paths_of, side_table_options
 
 CHECK_NOISE = 7.0
@@ -57,6 +58,23 @@ class CheckSet:
         return prediction if checks is None else corrected(signals, model, prediction, checks)
 
 
+def checks_for(
+    deployment: Deployment,
+    checks: Sources | None,
+    tube_bias: float | None,
+    check_noise: float | None,
+    reading: Mapping[str, Any],
+) -> CheckSet | None:
+    """What a command's ``--checks``, ``--tube-bias`` and ``--check-noise`` give; None without checks."""
+    if checks is None:
+        if tube_bias is not None or check_noise is not None:
+            raise InputError("--tube-bias and --check-noise describe --checks. Give that too, or leave them out.")
+        return None
+    options = {**reading, "timezone": deployment.given_zone}
+    targets, devices = deployment.targets, deployment.dataset.devices
+    return check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
+
+
 def check_corrector(
     checks: Sources,
     targets: Sequence[Header],
@@ -88,7 +106,7 @@ def check_corrector(
         means = _replicate_means(table, target, source)
         notes += _precision_note(means, target)
         means = _without(means, "replicates differ by 20% or more", pl.col("cv") >= tubes.POOR_PRECISION, dropped)
-        means = _adjusted(means, target, tube_bias, notes)
+        means = _adjusted(means, target, [UNNAMED, *devices], tube_bias, notes)
         means = _without(means, "no value", pl.col("mean").is_null(), dropped)
         means = _without(means, "another device", ~pl.col("device").is_in([UNNAMED, *devices]), dropped)
         relative = pl.max_horizontal(noise / 100, "cv") / pl.col("count").clip(1).sqrt()
@@ -109,9 +127,9 @@ def _intervals(checks: Sources, source: str, devices: Sequence[str], options: Ma
     if options.get("column"):
         reading["column"] = column_pairs(options["column"])
     table = read_intervals(checks, **reading)
-    if "end" not in table.columns or not (table["end"] > table["start"]).fill_null(False).all():
+    if not (table["end"] > table["start"]).fill_null(False).all():
         raise InputError(f"Every check in {source} needs a start and a later end. Its header is start,end,no2 (ppb).")
-    table = table.with_columns(pl.col("device").fill_null(UNNAMED) if "device" in table else pl.lit("").alias("device"))
+    table = table.with_columns(pl.col("device").fill_null(UNNAMED))
     if list(devices) == [UNNAMED]:  # a lone sensor with no name is the one device that the checks name
         beside = pl.any_horizontal(False, pl.col(f"^[^_]+_{_ANALYSER}( .*)?$").is_not_null())
         named = table.filter(~beside, pl.col("device") != UNNAMED)["device"].unique()
@@ -165,7 +183,9 @@ def _precision_note(means: pl.DataFrame, target: Header) -> list[str]:
     return [f"The {label(target.name)} replicates have a mean CV of {spreads.mean():.1%}: {verdict} precision."]
 
 
-def _adjusted(means: pl.DataFrame, target: Header, given: float | None, notes: list[str]) -> pl.DataFrame:
+def _adjusted(
+    means: pl.DataFrame, target: Header, devices: list[str], given: float | None, notes: list[str]
+) -> pl.DataFrame:
     """Apply the bias adjustment. Where an analyser's mean is given, it is the check, for the device named only."""
     beside = means.filter(pl.col("mean") > 0, pl.col("analyser") > 0)
     factor = 1.0 if given is None else given
@@ -179,5 +199,6 @@ def _adjusted(means: pl.DataFrame, target: Header, given: float | None, notes: l
             f"The {label(target.name)} checks were multiplied by {factor:.2f}, from tubes beside an analyser "
             f"(periods: {beside.height}{few})."
         )
-    elsewhere = pl.col("analyser").is_not_null() & pl.col("analyser").is_null().any() & (pl.col("device") == UNNAMED)
+    is_elsewhere = ~pl.col("device").is_in(devices) | (pl.col("device") == UNNAMED) & pl.col("analyser").is_null().any()
+    elsewhere = pl.col("analyser").is_not_null() & is_elsewhere
     return means.filter(~elsewhere).with_columns(mean=pl.coalesce("analyser", pl.col("mean") * factor))

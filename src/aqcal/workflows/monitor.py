@@ -22,7 +22,7 @@ from aqcal.records.averaging import choose_period
 from aqcal.records.clock import parse_duration
 from aqcal.records.spans import within
 from aqcal.records.table import UNNAMED
-from aqcal.workflows.checks import check_corrector
+from aqcal.workflows.checks import checks_for
 from aqcal.workflows.deployment import Deployment, ModelSource, deploy
 from aqcal.workflows.monitor_evidence import Observer, Proxies, Seen, uncalibrated
 from aqcal.workflows.monitor_tables import headline, monitor_summary, monitor_tables
@@ -129,11 +129,7 @@ def monitor(
     )
     files = None if stations is None else read_stations(dataset, stations, sites, options)
     proxies = _proxies(deployment, files, radius) if files else {}
-    known = None
-    if checks is not None:
-        known = check_corrector(
-            checks, deployment.targets, dataset.devices, tube_bias=tube_bias, check_noise=check_noise, options=options
-        )
+    known = checks_for(deployment, checks, tube_bias, check_noise, reading)
     feed = station_feed(deployment, stations, sites, reading)
     observer = Observer(deployment, pooled, feed, proxies, known, miskell, ozone)
     seen = list(track(each(observer, deployment.signals()), "Checking sensors", len(dataset.devices)))

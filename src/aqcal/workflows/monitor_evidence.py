@@ -9,20 +9,21 @@ import numpy as np
 from aqcal.analysis.drift import ageing, health
 from aqcal.analysis.drift.against_checks import check_finding, matched
 from aqcal.analysis.drift.assessment import Assessment
-from aqcal.analysis.drift.changes import LEARNING_DAYS
+from aqcal.analysis.drift.changes import SHORTEST_HISTORY
 from aqcal.analysis.drift.comparison import Subject, against_proxy, against_reference
 from aqcal.analysis.drift.correction import standard_error
 from aqcal.analysis.drift.findings import Finding
 from aqcal.analysis.drift.miskell import miskell_findings, moment_match, rolling_match
-from aqcal.analysis.drift.series import ONE_DAY, Pair, Series
+from aqcal.analysis.drift.series import Pair, Series
 from aqcal.analysis.network.stations import Stations
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import evaluate
 from aqcal.models.contract import Prediction, Training
 from aqcal.models.entry import Entry
+from aqcal.models.flags import FAULTS
 from aqcal.prepare.roles import roles_of
 from aqcal.quantities import Header, conversion_factor
-from aqcal.records.clock import HOUR, Period
+from aqcal.records.clock import DAY, HOUR, Period
 from aqcal.records.signals import LONGEST_HISTORY, Signals
 from aqcal.workflows.checks import CheckSet
 from aqcal.workflows.deployment import Deployment, from_stations
@@ -122,7 +123,7 @@ class Observer:
         if self.checks and (checks := self.checks.of(signals.device, model.target)) is not None:
             found.checks = matched(checks, signals, values, standard_error(model, prediction))
             found.findings.append(check_finding(found.checks))
-        found.subject = self._subject(entry, signals, values)
+        found.subject = self._subject(entry, signals, np.where(_is_faulty(prediction), np.nan, values))
         if found.subject and model.target.name in self.proxies:
             self._add_stations(found, found.subject, Series.of(signals.time, values), signals.period)
         return found
@@ -200,13 +201,19 @@ def _up_to(signals: Signals, end: np.datetime64 | None) -> Signals:
     return signals.rows(slice(0, kept[-1] + 1 if len(kept) else 0))
 
 
+def _is_faulty(prediction: Prediction) -> Mask:
+    """The rows with a failing channel, which has an alarm of its own and would pass for drift."""
+    marks = [rows for flag, rows in prediction.flags.items() if flag in FAULTS]
+    return np.any([np.isnan(prediction.value), *marks], axis=0)
+
+
 def _own_reading(signals: Signals, target: Header, values: Floats) -> Floats:
     """The sensor's own concentration; else its signal, put on the scale of the first weeks' values once and for all."""
     reading = raw_reading(Training(signals, target, values))
     cells = roles_of(signals.columns, target.name).cells(target.name)
     if reading is None and cells:
         net = evaluate(cells[0].net, signals)
-        first = np.flatnonzero(np.isfinite(net + values))[: signals.period.steps((LEARNING_DAYS * ONE_DAY).item())]
+        first = np.flatnonzero(np.isfinite(net + values))[: signals.period.steps(SHORTEST_HISTORY * DAY)]
         if len(first) > 1:
             net = net * np.sign(np.cov(net[first], values[first])[0, 1])
             offset, gain = moment_match(net[first], values[first])

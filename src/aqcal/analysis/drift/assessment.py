@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from aqcal.analysis.drift.against_checks import Matched
-from aqcal.analysis.drift.changes import LEARNING_DAYS, weighted_mean
+from aqcal.analysis.drift.changes import LEARNING_DAYS, RULES, weighted_mean
 from aqcal.analysis.drift.comparison import STALE, Comparison, Subject, against_proxy
 from aqcal.analysis.drift.findings import Finding, deciding
 from aqcal.analysis.drift.miskell import Matching
@@ -145,12 +145,12 @@ def _warning(finding: Finding, because: str, action: str) -> Finding:
 
 def _is_shared(finding: Finding, sisters: Comparison) -> bool:
     """Whether less than half of a change against the stations shows against the sisters too."""
-    if finding.test not in ("step", "creep") or finding.change is None or finding.since is None:
+    if finding.test not in RULES or finding.change is None or finding.since is None:
         return False
     day, log_gain, variance = sisters.gain[:3]
     onset = int(np.searchsorted(day, finding.since))
     if onset < LEARNING_DAYS / 2 or onset == len(day):
         return False
-    before = slice(0, min(onset, 4 * LEARNING_DAYS)) if finding.test == "creep" else slice(max(0, onset - 28), onset)
+    before = RULES[finding.test].baseline_days(onset)
     own = weighted_mean(log_gain[onset:], variance[onset:]) - weighted_mean(log_gain[before], variance[before])
     return own / math.log1p(finding.change) < 0.5

@@ -8,8 +8,10 @@ import numpy as np
 
 from aqcal.arrays import Floats
 
-LEARNING_DAYS = 14
+LEARNING_DAYS = 10
 """Days that only teach the baseline."""
+SHORTEST_HISTORY = 14
+"""The days that it takes to learn a baseline and to see a step from it."""
 _FLOOR = 0.1**2  # added to each day's variance, so that no day is taken as exact
 _WEEK = 5.0  # memory of the recent mean, in days; it averages about as much as a plain week and a half
 _FIRST_SWING, _FIRST_SWING_DAYS = 0.08, 10  # the swing that is assumed at first, and the days that it is worth
@@ -30,6 +32,8 @@ class Rule:
         The sum of weighted excesses over that limit which raises an alarm.
     daily_share : float
         The most that one day adds to the sum or takes from it, as a share of the threshold.
+    fewest_days : int
+        The days beyond the limit that an alarm takes, however large the sum: fog or a bonfire lasts a day or two.
     memory, anchor : float
         The days over which the baseline forgets, and the days after which it stands still.
     """
@@ -38,21 +42,22 @@ class Rule:
     swings: float
     threshold: float
     daily_share: float
+    fewest_days: int
     memory: float = math.inf
     anchor: float = math.inf
 
-    @property
-    def fewest_days(self) -> int:
-        """The days that an alarm takes at the least."""
-        return math.floor(1 / self.daily_share) + 1
+    def baseline_days(self, onset: int) -> slice:
+        """The days that mostly made the baseline of a change with this onset."""
+        return slice(int(max(0, onset - self.memory)), int(min(onset, self.anchor)))
 
 
-STEP = Rule(allowance=0.18, swings=2.0, threshold=3.6, daily_share=2 / 3, memory=45)
+STEP = Rule(allowance=0.18, swings=2.0, threshold=3.3, daily_share=0.55, fewest_days=4, memory=45)
 """A change within days, against the last six weeks or so."""
-CREEP = Rule(allowance=0.2, swings=1.5, threshold=15, daily_share=0.1, anchor=60)
+CREEP = Rule(allowance=0.2, swings=1.5, threshold=15, daily_share=0.1, fewest_days=10, anchor=60)
 """A change over months, against the first two months."""
-OFF_REFERENCE = Rule(allowance=0.2, swings=0.0, threshold=6, daily_share=0.4)
+OFF_REFERENCE = Rule(allowance=0.18, swings=0.0, threshold=6, daily_share=0.4, fewest_days=3)
 """A gap from a reference at the same place."""
+RULES = {"step": STEP, "creep": CREEP}
 
 
 class Change(NamedTuple):
@@ -104,6 +109,7 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
         return Watch([], math.nan, math.nan)
     baseline = _Baseline(rule, days[:LEARNING_DAYS], expected)
     most, sums, onsets = rule.threshold * rule.daily_share, {1: 0.0, -1: 0.0}, {1: 0, -1: 0}
+    beyond = {1: 0, -1: 0}  # days beyond the limit since the onset
     changes: list[Change] = []
     side = raised = last = 0  # the alarm's direction, its first day, and its last day beyond the limit
 
@@ -114,15 +120,18 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
 
     for at, (value, weight) in enumerate(days[learnt:], start=learnt):
         for sign, total in sums.items():
-            onsets[sign] = onsets[sign] if total else at
+            if not total:
+                onsets[sign], beyond[sign] = at, 0
             excess = (sign * (value - baseline.level) - baseline.limit) * weight / baseline.unit
             sums[sign] = _held(total + _held(excess, -most, most), 0, _CEILING * rule.threshold)
+            beyond[sign] += excess > 0
             last = at if sign == side and excess > 0 else last
         if side and not sums[side]:
             changes.append(change(last + 1))
             side = 0
-        if not side and max(sums.values()) > rule.threshold:
-            side, raised, last = max(sums, key=sums.__getitem__), at, at
+        ahead = max(sums, key=sums.__getitem__)
+        if not side and sums[ahead] > rule.threshold and beyond[ahead] >= rule.fewest_days:
+            side, raised, last = ahead, at, at
         while not side and learnt <= at:
             baseline.learn(*days[learnt])
             learnt += 1

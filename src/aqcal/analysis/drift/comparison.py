@@ -6,17 +6,24 @@ from datetime import timedelta
 
 import numpy as np
 
-from aqcal.analysis.drift.changes import CREEP, LEARNING_DAYS, OFF_REFERENCE, STEP, Change, watch, weighted_mean
+from aqcal.analysis.drift.changes import (
+    CREEP,
+    OFF_REFERENCE,
+    RULES,
+    SHORTEST_HISTORY,
+    STEP,
+    Change,
+    watch,
+    weighted_mean,
+)
 from aqcal.analysis.drift.findings import Evidence, Finding, Outcome, change_text, day_text
-from aqcal.analysis.drift.gain import DailyGain, daily_gain
+from aqcal.analysis.drift.gain import DailyGain, daily_gain, size_of
 from aqcal.analysis.drift.gross import FAR, REGIONAL, erratic, far_off, is_unrelated
 from aqcal.analysis.drift.series import ONE_DAY, Pair, Series
 from aqcal.arrays import Floats
 from aqcal.quantities import Header, conversion_factor
 from aqcal.records.clock import Period
 
-JUDGED_DAYS = 3
-"""The fewest days on which a sensor passes, beyond those that teach the baseline."""
 STALE = 7 * ONE_DAY
 """A comparison that ended this long before the sensor's last value no longer clears it."""
 _MOVING = 3 * ONE_DAY  # a change this near the end of the co-location is the move to the field
@@ -81,14 +88,14 @@ class Comparison:
 
 def against_reference(pair: Pair, step: timedelta, target: Header) -> Comparison:
     """Test that a sensor reads what the reference beside it does."""
-    gain, name = daily_gain(_above_background(pair, target), step), "the reference"
+    gain, name = daily_gain(_above_background(pair, target), step, is_beside=True), "the reference"
     changes, _, limit = watch(gain.log_gain, gain.variance, OFF_REFERENCE, expected=0.0)
     findings = [_changed("reference", "bias", name, found, gain) for found in changes]
     if len(gain.day) < OFF_REFERENCE.fewest_days:
         reason = f"Days beside {name} since the fit: {len(gain.day)}, of the {OFF_REFERENCE.fewest_days} needed."
         findings.append(Finding("reference", "bias", "not assessable", reason, "Leave it there for longer."))
     elif not any(finding.outcome == "alarm" for finding in findings):
-        reason = f"No lasting gap of {math.expm1(limit):.0%} from {name}, up to {day_text(gain.day[-1])}."
+        reason = f"No lasting gap of {math.expm1(limit):.0%} or more from {name}, up to {day_text(gain.day[-1])}."
         findings.append(Finding("reference", "bias", "ok", reason))
     return Comparison("reference", name, Series(pair.time, pair.other).daily(), gain, 0.0, limit, findings)
 
@@ -104,7 +111,8 @@ def against_proxy(subject: Subject, proxy: Series, evidence: Evidence, name: str
         return against_proxy(
             replace(subject, series=subject.series.since(restart), deployed=None), proxy, evidence, name
         )
-    findings = [_changed(evidence, test, f"before, against {name}", change, gain) for change, test in changes.items()]
+    than = {"step": f"before, against {name}", "creep": f"at first, against {name}"}
+    findings = [_changed(evidence, test, than[test], change, gain) for change, test in changes.items()]
     findings += erratic(pair, gain, evidence, name)
     has_level = subject.is_calibrated and subject.target.name in REGIONAL
     if is_unrelated(pair, gain):
@@ -140,8 +148,8 @@ def _above_background(pair: Pair, target: Header) -> Pair:
 
 
 def _changed(evidence: Evidence, test: str, than: str, change: Change, gain: DailyGain) -> Finding:
-    size = math.expm1(change.size)
-    reason = f"{'Has crept to' if test == 'creep' else 'Reads'} {change_text(size, than)}."
+    size = size_of(change, gain, RULES[test].baseline_days(change.onset) if test in RULES else None)
+    reason = f"Reads {change_text(size, than)}."
     since, raised = gain.day[change.onset], gain.day[change.raised] + ONE_DAY
     action = RECALIBRATE if evidence == "reference" else _LOOK
     finding = Finding(evidence, test, "alarm", reason, action, since, raised, None, size)
@@ -153,9 +161,8 @@ def _changed(evidence: Evidence, test: str, than: str, change: Change, gain: Dai
 def _unchanged(subject: Subject, gain: DailyGain, evidence: Evidence, name: str, limit: float) -> Finding:
     """Why a sensor with no alarm passes, or cannot be said to."""
     outcome: Outcome = "not assessable"
-    needed = LEARNING_DAYS + JUDGED_DAYS
-    if len(gain.day) < needed:
-        reason = f"Days to compare with {name}: {len(gain.day)}, of the {needed} needed."
+    if len(gain.day) < SHORTEST_HISTORY:
+        reason = f"Days to compare with {name}: {len(gain.day)}, of the {SHORTEST_HISTORY} needed."
         action = "Pass earlier files too, or wait."
     elif subject.series.time[-1] - np.append(gain.day, gain.episodes).max() > STALE:
         reason = f"No day could be compared with {name} after {day_text(gain.day[-1])}."
@@ -163,5 +170,5 @@ def _unchanged(subject: Subject, gain: DailyGain, evidence: Evidence, name: str,
     else:
         outcome, reason, action = "ok", f"No lasting change of {math.expm1(limit):.0%} or more against {name}.", ""
         if gain.episodes.max(initial=gain.day[-1]) > gain.day[-1]:
-            reason += f" The days after {day_text(gain.day[-1])} are set aside as a regional episode."
+            reason += " A regional episode is left out."
     return Finding(evidence, "step", outcome, reason, action)

@@ -22,18 +22,21 @@ LEAST_COVERAGE = 0.3
 """The share of a check's interval for which the sensor must have values."""
 
 DRIFT = {
-    "offset": ((0.4, 30), (0.2, 300)),
-    "gain": ((0.08, 30), (0.08, 300)),
+    "offset": ((0.4, 30), (0.3, 300)),
+    "gain": ((0.07, 30), (0.07, 300)),
+    "contrast": ((0.2, 300),),
     "temperature": ((0.15, 300),),
     "humidity": ((0.3, 300),),
 }
-"""Each term's typical sizes, with the days over which each lasts. The gain's is a share of the value; the others'
-are shares of the model's own standard error, per standard deviation of the weather."""
-_STRENGTHS = np.exp(np.linspace(-2, 2, 9))  # multiples of those sizes that a sensor may have
+"""Each term's typical sizes, with the days over which each lasts. The gain's are shares of the value, and the others'
+of the model's own standard error. The last three hold at one standard deviation from the mean value or weather: the
+contrast is a gain about the mean value, which only short checks can tell."""
+_STRENGTHS = np.exp(np.linspace(-2, 3, 11))  # multiples of those sizes that a sensor may have
 _STRENGTH_SPREAD = 0.8  # of their logarithm
 _QUICK = 0.8  # the share of an interval's width that is quick error, which no check removes
 _ERROR_DAYS, _AIR_DAYS = 0.25, 3.0  # how long a quick error lasts, and a spell of clean or dirty air
 _OUTLIER = 3.0  # standard errors from what the other checks foretell
+_MOST_DOUBTED = 5
 _PIECE, _MARGIN = 720, 360  # days corrected at a time, and days on either side whose checks count
 _SHORT_GROUPS = 100  # short checks are pooled into about this many stretches of time a piece
 _Z90 = 1.645
@@ -70,7 +73,7 @@ def corrected(signals: Signals, model: Model, prediction: Prediction, checks: Ch
     kept = flags.get("fitted", np.zeros(len(value), dtype=bool)).copy()
     kept[overlap.row] = False
     changed = np.isfinite(shift) & ~kept
-    moved = np.maximum(value + shift, np.minimum(value, 0.3 * value))  # a correction never makes a value negative
+    moved = np.maximum(value + shift, np.minimum(value, 0))  # a correction never makes a value negative
     quick, slow = _QUICK * np.clip(1 + gain, 0.5, 2), _Z90 * np.sqrt(variance)
     below, above = (np.hypot(quick * reach, slow) for reach in (value - low, high - value))
     new = moved, np.maximum(moved - below, np.minimum(low, 0)), moved + above
@@ -96,11 +99,12 @@ def sampling_variance(checks: Checks, overlap: Overlap, values: Floats, sigma: F
 def _terms(signals: Signals, model: Model, value: Floats, sigma: Floats) -> dict[str, Floats]:
     terms = {"offset": sigma, "gain": np.maximum(value, 0)}
     roles = roles_of(signals.columns, model.target.name)
-    for name, header in (("temperature", roles.temperature), ("humidity", roles.humidity)):
-        weather = signals.columns[header] if header else np.empty(0)
-        known = weather[np.isfinite(weather)]
+    weather = {"temperature": roles.temperature, "humidity": roles.humidity}
+    conditions = {"contrast": value} | {name: signals.columns[header] for name, header in weather.items() if header}
+    for name, condition in conditions.items():
+        known = condition[np.isfinite(condition)]
         if len(known) and known.std() > 0:
-            terms[name] = sigma * np.nan_to_num(np.clip((weather - known.mean()) / known.std(), -3, 3))
+            terms[name] = sigma * np.nan_to_num(np.clip((condition - known.mean()) / known.std(), -3, 3))
     return terms
 
 
@@ -168,48 +172,48 @@ def _groups(checks: Checks, own: Floats) -> Ints:
 def _posterior(
     observed: _Observations, knots: Floats, terms: Mapping[str, Floats], place: _Between
 ) -> tuple[Floats, Floats, Floats]:
-    """On each row: the correction, its variance, and the change of gain that is part of it."""
+    """On each row: the correction, its variance, and the coefficient of the gain."""
     apart = np.abs(knots[:, None] - knots)
     reach = {
         name: sum(size**2 * np.exp(-apart / days) for size, days in DRIFT[name]) @ on_knots.T
         for name, on_knots in observed.terms.items()
     }
     covariance = np.sum([observed.terms[name] @ reach[name] for name in reach], axis=0)
-    strength, inverse = _strength(covariance, observed.error, observed.variance)
-    surprise = np.abs(inverse @ observed.error) / np.sqrt(np.diag(inverse))
-    if surprise.max() > _OUTLIER:
-        strength, inverse = _strength(covariance, observed.error, _doubted(covariance, observed))
-    pull = strength * inverse @ observed.error
-    coefficients = {name: place.read(reach[name] @ pull) for name in reach}
-    shift = np.sum([terms[name] * coefficients[name] for name in reach], axis=0)
-    variance = np.sum([terms[name] ** 2 * sum(size**2 for size, _ in DRIFT[name]) for name in reach], axis=0)
-    for first in reach:
-        weighted = strength * reach[first] @ inverse
-        for second in reach:
-            variance -= terms[first] * terms[second] * place.read((weighted * reach[second]).sum(axis=1))
-    return shift, strength * np.maximum(variance, 0), coefficients["gain"]
+    strength, inverse = _outvoted(covariance, observed.error, observed.variance)
+    reach = {name: strength * reach[name] for name in reach}
+    coefficients = {name: place.read(reach[name] @ (inverse @ observed.error)) for name in reach}
+    shift, variance = np.zeros((2, len(place.before)))
+    for name, term in terms.items():
+        shift += term * coefficients[name]
+        variance += term**2 * strength * sum(size**2 for size, _ in DRIFT[name])
+        weighted = reach[name] @ inverse
+        for other in terms:
+            variance -= term * terms[other] * place.read((weighted * reach[other]).sum(axis=1))
+    return shift, np.maximum(variance, 0), coefficients["gain"]
 
 
-def _strength(covariance: Floats, error: Floats, variance: Floats) -> tuple[float, Floats]:
-    """How strongly the sensor drifts, as a multiple of `covariance`, and the inverse covariance of the errors then."""
+def _outvoted(covariance: Floats, error: Floats, variance: Floats) -> tuple[float, Floats]:
+    """The drift's strength and the errors' inverse covariance, once lone wild checks have lost their weight.
+
+    At most one check in five is doubted so.
+    """
+    variance = variance.copy()
+    for _ in range(1 + min(len(error) // 5, _MOST_DOUBTED)):
+        strength = _strength(covariance, error, variance)
+        inverse = np.linalg.inv(np.diag(variance) + strength * covariance)
+        left_out = inverse @ error / np.diag(inverse)  # each error less what the others foretell
+        surprise = np.abs(left_out) * np.sqrt(np.diag(inverse))
+        if surprise.max() <= _OUTLIER:
+            break
+        variance[surprise.argmax()] += 10 * left_out[surprise.argmax()] ** 2
+    return strength, inverse.astype(float, copy=False)
+
+
+def _strength(covariance: Floats, error: Floats, variance: Floats) -> float:
+    """How strongly the sensor drifts, as a multiple of `covariance`: the posterior's geometric mean."""
     scale = np.sqrt(variance)
     sizes, directions = np.linalg.eigh(covariance / np.outer(scale, scale))
     spread = 1 + _STRENGTHS[:, None] ** 2 * np.maximum(sizes, 0)
     misfit = ((directions.T @ (error / scale)) ** 2 / spread + np.log(spread)).sum(axis=1)
-    misfit += (np.log(_STRENGTHS) / _STRENGTH_SPREAD) ** 2
-    strength = float(np.exp(2 * np.average(np.log(_STRENGTHS), weights=np.exp((misfit.min() - misfit) / 2))))
-    directions = directions / scale[:, None]
-    return strength, directions / (1 + strength * np.maximum(sizes, 0)) @ directions.T
-
-
-def _doubted(covariance: Floats, observed: _Observations) -> Floats:
-    """The variances, with those of lone wild checks raised until they no longer count. At most one in five is."""
-    variance = observed.variance.copy()
-    for _ in range(min(len(variance) // 5, 10)):
-        _, inverse = _strength(covariance, observed.error, variance)
-        left_out = inverse @ observed.error / np.diag(inverse)  # each error less what the others foretell
-        surprise = np.abs(left_out) * np.sqrt(np.diag(inverse))
-        if surprise.max() <= _OUTLIER:
-            break
-        variance[surprise.argmax()] += left_out[surprise.argmax()] ** 2
-    return variance
+    misfit += (np.log(_STRENGTHS) / _STRENGTH_SPREAD) ** 2  # now twice the negative logarithm of the posterior
+    return float(np.exp(2 * np.average(np.log(_STRENGTHS), weights=np.exp((misfit.min() - misfit) / 2))))

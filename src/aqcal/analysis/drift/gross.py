@@ -5,7 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
-from aqcal.analysis.drift.changes import LEARNING_DAYS
+from aqcal.analysis.drift.changes import SHORTEST_HISTORY
 from aqcal.analysis.drift.findings import Evidence, Finding, change_text
 from aqcal.analysis.drift.gain import DailyGain
 from aqcal.analysis.drift.series import ONE_DAY, Pair
@@ -21,13 +21,13 @@ _LOST, _UNRELATED, _CLOSE = 0.15, 0.3, 0.7  # correlations of ranks
 
 def erratic(pair: Pair, gain: DailyGain, evidence: Evidence, name: str) -> list[Finding]:
     """Scatter that has grown severalfold, to more than the usual level itself; or a week with no correlation left."""
-    if len(gain.day) < LEARNING_DAYS + _ERRATIC_DAYS:
+    if len(gain.day) < SHORTEST_HISTORY + _ERRATIC_DAYS:
         return []
-    wild = gain.scatter > max(1.0, _ERRATIC * float(np.median(gain.scatter[:LEARNING_DAYS])))
+    wild = gain.scatter > max(1.0, _ERRATIC * float(np.median(gain.scatter[:SHORTEST_HISTORY])))
     if wild[-_ERRATIC_DAYS:].all():
         since = gain.day[np.flatnonzero(~wild)[-1] + 1]
     else:
-        weeks = gain.day[: LEARNING_DAYS - 1 : -1][6::7]  # their starts, the latest first
+        weeks = gain.day[: SHORTEST_HISTORY - 1 : -1][6::7]  # their starts, the latest first
         lost = list(takewhile(lambda start: _has_lost(pair, gain, start), weeks))
         if not lost:
             return []
@@ -39,15 +39,15 @@ def erratic(pair: Pair, gain: DailyGain, evidence: Evidence, name: str) -> list[
 
 def _has_lost(pair: Pair, gain: DailyGain, start: np.datetime64) -> bool:
     """Whether a pair that used to agree closely does not at all in a week, though the air varied about as much."""
-    first, week = pair.during(gain.day[0], LEARNING_DAYS), pair.during(start, 7)
+    first, week = pair.during(gain.day[0], SHORTEST_HISTORY), pair.during(start, 7)
     is_varied = np.ptp(np.quantile(week.other, [0.1, 0.9])) > 0.5 * np.ptp(np.quantile(first.other, [0.1, 0.9]))
     return bool(is_varied and _correlation(week) < _LOST and _correlation(first) > _CLOSE)
 
 
 def far_off(gain: DailyGain, evidence: Evidence, name: str) -> list[Finding]:
     """A level far from the proxy's on nearly every recent day, which shows a fault that is older than the files."""
-    recent = gain.log_gain[-LEARNING_DAYS:]
-    if len(recent) < LEARNING_DAYS:
+    recent = gain.log_gain[-SHORTEST_HISTORY:]
+    if len(recent) < SHORTEST_HISTORY:
         return []
     side = np.sign(np.median(recent))
     if np.mean(side * recent > math.log(FAR)) < 0.75:
@@ -62,7 +62,8 @@ def far_off(gain: DailyGain, evidence: Evidence, name: str) -> list[Finding]:
 def is_unrelated(pair: Pair, gain: DailyGain) -> bool:
     """Whether the two sides did not rise and fall together in their first four weeks."""
     return (
-        len(gain.day) >= LEARNING_DAYS and not _correlation(pair.during(gain.day[0], 2 * LEARNING_DAYS)) >= _UNRELATED
+        len(gain.day) >= SHORTEST_HISTORY
+        and not _correlation(pair.during(gain.day[0], 2 * SHORTEST_HISTORY)) >= _UNRELATED
     )
 
 

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from aqcal.analysis.drift.changes import LEARNING_DAYS, STEP, watch
+from aqcal.analysis.drift.changes import SHORTEST_HISTORY, STEP, watch
 from aqcal.analysis.drift.findings import Finding, change_text
-from aqcal.analysis.drift.gain import daily_gain
+from aqcal.analysis.drift.gain import daily_gain, size_of
 from aqcal.analysis.drift.series import ONE_DAY, Pair
 from aqcal.arrays import Floats, Mask
 from aqcal.formula.evaluate import Program
@@ -35,6 +35,7 @@ _FAULTS = {
     "incomplete": ("Readings are too few for a value", "Check its power and its connection."),
 }
 """The flags that mean trouble in the unit, the most telling first, each with its words and its remedy."""
+_CONSEQUENCES = ("disagree", "one_channel", "fallback")  # of any fault before them
 
 
 def silent(last: np.datetime64 | None, now: np.datetime64, patience: timedelta, step: timedelta) -> list[Finding]:
@@ -57,6 +58,7 @@ def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Find
     """
     time, channels = signals.time, _channel_faults(signals)
     day, week = (max(_FEWEST_PERIODS, int((time > time[-1] - days * ONE_DAY).sum())) for days in (1, 7))
+    is_explained = False
     for flag, (words, action) in _FAULTS.items():
         marked = flags.get(flag, np.zeros(len(time), dtype=bool))
         if "stuck" not in flags and flag not in flags:
@@ -64,7 +66,8 @@ def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Find
         today, lately = marked[-day:].mean(), marked[-week:].mean()
         slack = 2 if flag == "incomplete" else 1  # sound loggers miss hours too, so gaps need twice the share
         is_common = today >= 0.5 * slack or (lately >= 0.25 * slack and today >= _ONSET_SHARE)
-        if is_common and marked.sum() >= _FEWEST_PERIODS:
+        if is_common and marked.sum() >= _FEWEST_PERIODS and not (is_explained and flag in _CONSEQUENCES):
+            is_explained = True
             onset = len(time) - 1 - int(np.cumsum(marked[::-1] - _ONSET_SHARE).argmax())
             names = [Header.parse(header).name for header, rows in channels.get(flag, {}).items() if rows[-day:].any()]
             where = f" ({', '.join(names)})" if names else ""
@@ -74,7 +77,7 @@ def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Find
 
 def _channel_faults(signals: Signals) -> dict[str, dict[str, Mask]]:
     """The rows that fail each test, by flag and column."""
-    first = signals.logged & (np.cumsum(signals.logged) <= signals.period.steps(2 * LEARNING_DAYS * DAY))
+    first = signals.logged & (np.cumsum(signals.logged) <= signals.period.steps(2 * SHORTEST_HISTORY * DAY))
     tests = {(flag, header): test for header, own in fault_tests(signals, first).items() for flag, test in own.items()}
     found: dict[str, dict[str, Mask]] = {}
     for (flag, header), failed in zip(tests, Program(list(tests.values()))(signals), strict=True):
@@ -92,7 +95,7 @@ def parted_twins(signals: Signals, pollutant: str) -> Iterator[Finding]:
         gain = daily_gain(Pair(signals.time[both], one[both], other[both]), signals.period.length)
         for change in watch(gain.log_gain, gain.variance, STEP).changes:
             if change.cleared is None:
-                size = float(np.expm1(change.size))
+                size = size_of(change, gain, STEP.baseline_days(change.onset))
                 reason = f"Its channel {first.name} reads {change_text(size, 'before')}, against {second.name}."
                 since, raised = gain.day[change.onset], gain.day[change.raised] + ONE_DAY
                 yield Finding("sensor", "twins", "alarm", reason, _CLEAN, since, raised, None, size)
@@ -101,7 +104,7 @@ def parted_twins(signals: Signals, pollutant: str) -> Iterator[Finding]:
 def enough_history(values: Floats, step: timedelta) -> Finding:
     """What the sensor alone allows one to say when none of its tests fails."""
     days = np.isfinite(values).sum() * step / DAY
-    if days < 0.75 * LEARNING_DAYS:
+    if days < 0.75 * SHORTEST_HISTORY:
         reason = f"It has values for only {days:.1f} days, and an assessment takes two weeks."
         return Finding("sensor", "history", "not assessable", reason, "Pass earlier files too, or wait.")
     reason = "No fault in its own signals. Drift cannot be seen from those alone."
