@@ -100,6 +100,14 @@ def test_the_worst_device_decides_and_is_named():
     assert found.reason == "Slope is 1.5, needed 0.65 to 1.35 (b)"
 
 
+def test_only_sensors_beside_the_same_reference_are_compared():
+    here, there = air(), air(level=12)
+    copies = [comparison(here, device=name, station=name) for name in "ab"]
+    elsewhere = comparison(there, device="c", station="c")
+    assert criterion(verdict([*copies, elsewhere], "epa-targets"), "SD").value == 0
+    assert verdict([copies[0], elsewhere], "epa-targets").reason.startswith("one sensor only")
+
+
 def test_bounds_are_inclusive_and_either_error_will_do():
     assert verdict(fleet(air(level=10), gains=[1.35] * 3, noise=0), "epa-targets").status == "met"
     error = criterion(verdict(fleet(air(level=100), gains=[1.2] * 3), "epa-targets"), "Pooled RMSE")
@@ -165,7 +173,7 @@ def test_the_2024_objective_is_the_larger_of_its_two_forms():
 def test_an_eu_window_belongs_to_the_day_it_ends_on():
     hours = np.zeros(72)
     hours[24 + 17 : 48 + 1] = 80
-    assert Days.from_hours(comparison(hours).time, hours).highest_running_means().tolist() == [0, 70, 80]
+    assert Days.from_hours(comparison(hours).time, hours).highest_running_means.tolist() == [0, 70, 80]
 
 
 def test_exceedances_are_counted_after_rounding_in_standard_time():

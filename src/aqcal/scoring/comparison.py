@@ -17,6 +17,8 @@ from aqcal.scoring.metrics import ratio
 
 Answer = TypeVar("Answer")
 
+_SAMPLE = 100
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -34,7 +36,7 @@ class Comparison:
     zone : str
         The time zone of the place. Days run from midnight to midnight in its standard time.
     station : str
-        Which reference this is. Only sensors beside the same one are compared with each other.
+        The reference's name. Only sensors beside the same reference are compared with each other.
     low, high : array, optional
         The interval of each sensor value.
     temperature, humidity : array, optional
@@ -96,6 +98,21 @@ class Comparison:
         hourly = self.averaged(HOUR)
         sensor, reference = (Days.from_hours(hourly.time, v, self.offset) for v in (hourly.sensor, hourly.reference))
         return sensor, reference
+
+    @cached_property
+    def running(self) -> "Comparison":
+        """Running 8-hour means, each stamped with the start of its last hour."""
+        sensor, reference = (days.running_means.ravel() for days in self.days)
+        hours = (self.days[0].dates[:, None] + np.arange(24).astype("timedelta64[h]")).ravel()
+        time = hours.astype("datetime64[us]") - np.timedelta64(self.offset)
+        return Comparison(self.device, self.target, Period(HOUR), time, sensor, reference, self.zone, self.station)
+
+    def shares_reference(self, other: "Comparison") -> bool:
+        """Whether both have the same reference values, on a sample of the periods that they have in common."""
+        rows = slice(None, None, len(self.time) // _SAMPLE + 1)
+        theirs = np.minimum(np.searchsorted(other.time, self.time[rows]), len(other.time) - 1)
+        gaps = (self.reference[rows] - other.reference[theirs])[other.time[theirs] == self.time[rows]]
+        return bool(np.isfinite(gaps).any() and np.nanmax(np.abs(gaps)) < 1e-6)
 
     def once(self, statistic: Callable[..., Answer], **options: Hashable) -> Answer:
         """``statistic(sensor, reference, **options)``, worked out once however many standards ask."""

@@ -1,10 +1,12 @@
 """Hourly values laid out by local day, and the daily statistics that limits are stated for."""
 
+from bisect import bisect_left, bisect_right
+from calendar import isleap
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from aqcal.arrays import Floats, Ints, Times
 from aqcal.scoring.metrics import ratio
@@ -58,14 +60,16 @@ class Days:
         present = np.isfinite(reach)
         return _window_sums(np.where(present, reach, 0.0)), _window_sums(present)
 
+    @cached_property
     def running_means(self) -> Floats:
         """The 24 means of 8 hours that end in each day, the first at 01:00. A mean needs 6 hours."""
         sums, counts = self.windows(1 - WINDOW, 24)
         return np.where(counts >= HOURS_IN_VALID_WINDOW, ratio(sums, counts), np.nan)
 
+    @cached_property
     def highest_running_means(self) -> Floats:
         """The EU's maximum daily 8-hour mean, which needs 18 of the day's 24 (Directive 2008/50/EC, Annex VII)."""
-        return self.with_hours(self.running_means()).maxima()
+        return self.with_hours(self.running_means).maxima()
 
     def _shifted(self, days: int) -> Floats:
         wanted = self.dates + np.timedelta64(days, "D")
@@ -74,12 +78,19 @@ class Days:
 
 
 def _window_sums(rows: np.ndarray) -> np.ndarray:
-    return sliding_window_view(rows, WINDOW, axis=1).sum(axis=2)
+    count = rows.shape[1] - WINDOW + 1
+    return np.sum([rows[:, start : start + count] for start in range(WINDOW)], axis=0)
 
 
-def years_of(dates: Times) -> Ints:
-    """The calendar year of each date."""
-    return dates.astype("datetime64[Y]").astype(np.int64) + 1970
+def each_year(dates: Times) -> list[tuple[int, slice]]:
+    """Each calendar year of these sorted dates, with its rows."""
+    years = (dates.astype("datetime64[Y]").astype(np.int64) + 1970).tolist()
+    return [(year, slice(bisect_left(years, year), bisect_right(years, year))) for year in dict.fromkeys(years)]
+
+
+def days_in(year: int) -> int:
+    """365, or 366."""
+    return 365 + isleap(year)
 
 
 def months_of(dates: Times) -> Ints:

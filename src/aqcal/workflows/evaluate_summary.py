@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from aqcal.files import plain
 from aqcal.scoring.bootstrap import block_length, metric_intervals
 from aqcal.scoring.breakdowns import metrics_table
 from aqcal.scoring.comparison import Comparison
@@ -93,12 +92,12 @@ def evidence_tables(
         "criteria": [
             {"standard": verdict.name, "pollutant": verdict.pollutant, **line} | _alternative(line.get("alternative"))
             for verdict in verdicts
-            for line in plain([criterion.to_dict() for criterion in verdict.criteria])
+            for line in (criterion.to_dict() for criterion in verdict.criteria)
         ],
         "thresholds": [found._asdict() for key, found in table.items() if tuple(key.split(".")[:2]) in used],
         **{name: summary[name] for name in ("conditions", "channels", "uncertainty")},
     }
-    return {name: pl.DataFrame(lines, infer_schema_length=None) for name, lines in rows.items() if lines}
+    return {name: pl.DataFrame(lines, infer_schema_length=None).fill_nan(None) for name, lines in rows.items() if lines}
 
 
 def _alternative(line: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def comparison_of(colocation: Colocation, parts: Sequence[Training], values: Flo
         np.where(on_test, values, np.nan),
         np.where(on_test, colocation.truth(signals, target), np.nan),
         colocation.zone,
-        station=monitor["device"][0] if monitor.height and colocation.sides.reference else "",
+        station=monitor["device"][0] if monitor.height else "",
     )
     at_station = {
         name: signals.aligned(monitor, name) for name in roles_of(value_columns(monitor), target.name).weather

@@ -1,10 +1,7 @@
 """The criteria that the Guide, CEN/TS 17660 and the directives share."""
 
-from dataclasses import replace
 from datetime import timedelta
 from typing import Literal, TypeAlias
-
-import numpy as np
 
 from aqcal.quantities import PARTICLES
 from aqcal.records.averaging import COMPLETENESS
@@ -31,13 +28,7 @@ def usual_mean(pollutant: str) -> Mean:
 
 def means_of(sensor: Comparison, mean: Mean, completeness: float = COMPLETENESS) -> Comparison:
     """Hourly, daily or running 8-hour means; with no values if the sensor's own means are too long for them."""
-    found = sensor.averaged(length_of(mean), completeness)
-    if mean != "8h":
-        return found
-    y, x = (days.running_means().ravel() for days in sensor.days)
-    ends = (sensor.days[0].dates[:, None] + np.arange(24).astype("timedelta64[h]")).ravel()
-    time = ends.astype("datetime64[us]") - np.timedelta64(sensor.offset)
-    return replace(found, time=time, sensor=y, reference=x, low=None, high=None, temperature=None, humidity=None)
+    return sensor.running if mean == "8h" else sensor.averaged(length_of(mean), completeness)
 
 
 def uncertainty_obstacle(trial: Trial, sensor: Comparison, means: Comparison, mean: Mean) -> str:

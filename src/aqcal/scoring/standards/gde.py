@@ -1,7 +1,6 @@
 """The tests of the Guide to the Demonstration of Equivalence (2010)."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,15 @@ def equivalence(trial: Trial, *, corrected: bool) -> list[Criterion]:
     for sensor in trial.sensors:
         means = means_of(sensor, mean)
         obstacle = uncertainty_obstacle(trial, sensor, means, mean)
-        correction = Correction.of(uncertainty(means.sensor, means.reference).line) if corrected else Correction()
+        correction = (
+            Correction.of(means.once(uncertainty, u_reference=trial["u_reference"]).line) if corrected else Correction()
+        )
         if correction.slope <= 0:  # nothing mends a sensor that falls as the reference rises
             correction = Correction()
         for title, rows in _parts(trial, means):
-            part = replace(means, sensor=np.where(rows, means.sensor, np.nan))
-            found = uncertainty(part.sensor, part.reference, u_reference=trial["u_reference"], correction=correction)
+            found = uncertainty(
+                means.sensor[rows], means.reference[rows], u_reference=trial["u_reference"], correction=correction
+            )
             criteria.append(at_limit(trial, title, found, means, limit="limit", bound="uncertainty", obstacle=obstacle))
     return criteria + (agreement(trial, "between", mean) if "between" in trial else [])
 

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aqcal.arrays import Floats, Times
 from aqcal.records.clock import DAY, HOUR
 from aqcal.scoring.comparison import Comparison
-from aqcal.scoring.days import month_lengths, months_of, round_half_up, years_of
+from aqcal.scoring.days import days_in, each_year, months_of, round_half_up
 from aqcal.scoring.metrics import mean_of, ratio
 from aqcal.scoring.standards.trial import Trial
 from aqcal.scoring.standards.verdicts import Criterion, amount
@@ -51,9 +51,7 @@ def limit_values(trial: Trial) -> list[Criterion]:
             criteria += _deciding(trial, period, list(_by_year(trial, sensor.device, period, period, series)), sensor)
             for level in (f"{period}_interim{number}" for number in range(1, 5)):
                 if level in trial:
-                    criteria += [
-                        replace(c, advisory=True) for c in _by_year(trial, sensor.device, period, level, series)
-                    ]
+                    criteria += _by_year(trial, sensor.device, period, level, series)
     return criteria
 
 
@@ -61,7 +59,7 @@ def _series(sensor: Comparison, period: str) -> Series:
     if period == "day" or not sensor.can_give(HOUR):
         daily = sensor.averaged(DAY)
         return Series(daily.dates, daily.sensor, daily.reference)
-    y, x = (days.hours if period in ("hour", "year") else days.highest_running_means() for days in sensor.days)
+    y, x = (days.hours if period in ("hour", "year") else days.highest_running_means for days in sensor.days)
     return Series(sensor.days[0].dates, y, x)
 
 
@@ -73,32 +71,30 @@ def _title(trial: Trial, period: str, level: str) -> str:
 
 
 def _by_year(trial: Trial, device: str, period: str, level: str, series: Series) -> Iterator[Criterion]:
-    years, limit = years_of(series.dates), trial[level]
-    for year in np.unique(years).tolist():
-        dates, own, reference = (values[years == year] for values in series)
-        share = 100 * np.isfinite(own).sum() / (month_lengths(year).sum() * own[0].size)
-        if not share:
+    limit, name = trial[level], _title(trial, period, level)
+    bound = f"{period}_allowed" if period in _COUNTED else level
+    for year, rows in each_year(series.dates):
+        dates, own, reference = (values[rows] for values in series)
+        if not (share := 100 * np.isfinite(own).sum() / (days_in(year) * own[0].size)):
             continue
-        if trial.standard != "who" and period in _COUNTED:
-            own, reference = (round_half_up(values, _decimals(limit)) for values in (own, reference))
-        value, theirs = (_statistic(period, dates, values, limit) for values in (own, reference))
-        if trial.standard != "who" and period == "year":
-            value, theirs = (float(round_half_up(mean, _decimals(limit))) for mean in (value, theirs))
-        bound = f"{period}_allowed" if period in _COUNTED else level
+        value, theirs = (_statistic(trial, period, dates, values, limit) for values in (own, reference))
         settled = share >= trial["year_share"] or (period in _COUNTED and value > _allowed_at_once(trial, bound))
-        doubt = (
-            ""
-            if settled
-            else f"too few days: values for {math.floor(share)}% of {year}, {trial['year_share']:g}% needed"
+        doubt = f"too few days: values for {math.floor(share)}% of {year}, {trial['year_share']:g}% needed"
+        details: dict[str, Any] = {"reference": theirs, "device": device, "doubt": "" if settled else doubt}
+        yield trial.criterion(
+            f"{name} in {year}", value, high=bound, using=[level], advisory=level != period, **details
         )
-        title = f"{_title(trial, period, level)} in {year}"
-        yield trial.criterion(title, value, high=bound, using=[level], reference=theirs, device=device, doubt=doubt)
 
 
-def _statistic(period: str, dates: Times, values: Floats, limit: float) -> float:
+def _statistic(trial: Trial, period: str, dates: Times, values: Floats, limit: float) -> float:
+    """The count above the limit, or the mean. For the EU, values are first rounded to the limit's last digit."""
+
+    def rounded(found: Any) -> Any:
+        return found if trial.standard == "who" else round_half_up(found, _decimals(limit))
+
     if period in _COUNTED:
-        return float(np.sum(values > limit)) if np.isfinite(values).any() else math.nan
-    return peak_season_mean(dates, values) if period == "season" else mean_of(values)
+        return float(np.count_nonzero(rounded(values) > limit)) if np.isfinite(values).any() else math.nan
+    return peak_season_mean(dates, values) if period == "season" else float(rounded(mean_of(values)))
 
 
 def _decimals(limit: float) -> int:

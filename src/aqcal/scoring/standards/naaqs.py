@@ -14,7 +14,7 @@ import numpy as np
 from aqcal.arrays import Floats, Ints, Times
 from aqcal.records.clock import DAY, HOUR
 from aqcal.scoring.comparison import Comparison
-from aqcal.scoring.days import Days, month_lengths, months_of, round_half_up, truncate, years_of
+from aqcal.scoring.days import Days, days_in, each_year, month_lengths, months_of, round_half_up, truncate
 from aqcal.scoring.metrics import mean_of
 from aqcal.scoring.standards import design_values as rules
 from aqcal.scoring.standards.trial import Trial
@@ -87,7 +87,7 @@ def _criteria(trial: Trial, form: Form, device: str, own: dict[int, Year], their
     doubt = f"too few days: {complete} of the {form.years} complete years needed" if complete < form.years else ""
     span = f"{years[0]}-{years[-1]}" if len(years) > 1 else f"{years[0]}"
     criterion = partial(trial.criterion, high=form.bound, device=device)
-    each_year = [
+    alone = [
         criterion(
             f"{form.title}, {year} alone",
             found.value,
@@ -98,7 +98,7 @@ def _criteria(trial: Trial, form: Form, device: str, own: dict[int, Year], their
         for year, found in own.items()
         if len(own) > 1
     ]
-    return [criterion(form.title, value, reference=reference, doubt=doubt, note=span), *each_year]
+    return [criterion(form.title, value, reference=reference, doubt=doubt, note=span), *alone]
 
 
 def _chosen_years(own: dict[int, Year], count: int) -> list[int]:
@@ -121,11 +121,6 @@ def _complete_years(trial: Trial, years: Sequence[Year], *, exceeds: bool) -> in
     )
 
 
-def _each_year(dates: Times) -> list[tuple[int, slice]]:
-    years, firsts, counts = np.unique(years_of(dates), return_index=True, return_counts=True)
-    return [(int(year), slice(first, first + count)) for year, first, count in zip(years, firsts, counts, strict=True)]
-
-
 def _quarter_lengths(year: int) -> Ints:
     return month_lengths(year).reshape(4, 3).sum(axis=1)
 
@@ -135,7 +130,7 @@ def _worst_quarter(year: int, dates: Times, values: Floats) -> float:
 
 
 def _share_of_hours(year: int, hours: Floats) -> float:
-    return float(np.isfinite(hours).sum() / (24 * month_lengths(year).sum()))
+    return float(np.isfinite(hours).sum() / (24 * days_in(year)))
 
 
 def _ozone(trial: Trial, record: Record) -> dict[int, Year]:
@@ -145,7 +140,7 @@ def _ozone(trial: Trial, record: Record) -> dict[int, Year]:
     counted = np.isfinite(maxima) & season[months_of(record.days.dates)]
     return {
         year: Year(rules.highest(maxima[rows], 4), counted[rows].sum() / month_lengths(year)[season].sum())
-        for year, rows in _each_year(record.days.dates)
+        for year, rows in each_year(record.days.dates)
     }
 
 
@@ -157,7 +152,7 @@ def _peak_hours(trial: Trial, record: Record, *, percent: int) -> dict[int, Year
             float(np.fmax.reduce([rules.ranked_percentile(maxima[rows], percent) for maxima in (valid, partial_too)])),
             _worst_quarter(year, record.days.dates[rows], valid[rows]),
         )
-        for year, rows in _each_year(record.days.dates)
+        for year, rows in each_year(record.days.dates)
     }
 
 
@@ -165,7 +160,7 @@ def _mean_of_hours(trial: Trial, record: Record) -> dict[int, Year]:
     hours = truncate(record.days.hours, 1)
     return {
         year: Year(mean_of(hours[rows]), _share_of_hours(year, hours[rows]))
-        for year, rows in _each_year(record.days.dates)
+        for year, rows in each_year(record.days.dates)
     }
 
 
@@ -175,7 +170,7 @@ def _pm25_days(trial: Trial, record: Record) -> Floats:
 
 def _pm25_peak(trial: Trial, record: Record) -> dict[int, Year]:
     means, years = _pm25_days(trial, record), {}
-    for year, rows in _each_year(record.dates):
+    for year, rows in each_year(record.dates):
         peak = rules.ranked_percentile(means[rows], 98)
         exceeds = round_half_up(peak) > trial["day"]
         years[year] = Year(peak, 1.0 if exceeds else _worst_quarter(year, record.dates[rows], means[rows]))
@@ -184,7 +179,7 @@ def _pm25_peak(trial: Trial, record: Record) -> dict[int, Year]:
 
 def _pm25_annual(trial: Trial, record: Record) -> dict[int, Year]:
     means, years = _pm25_days(trial, record), {}
-    for year, rows in _each_year(record.dates):
+    for year, rows in each_year(record.dates):
         quarters, counts = rules.quarterly(record.dates[rows], means[rows])
         exceeds = round_half_up(mean_of(quarters), 1) > trial["year"] and counts.min() >= FEWEST_SAMPLES
         years[year] = Year(mean_of(quarters), 1.0 if exceeds else _worst_quarter(year, record.dates[rows], means[rows]))
@@ -195,7 +190,7 @@ def _pm10_exceedances(trial: Trial, record: Record) -> dict[int, Year]:
     """The days above the level that a complete year would be expected to have."""
     above = np.where(np.isfinite(record.means), round_half_up(record.means, -1) > trial["day"], np.nan)
     years = {}
-    for year, rows in _each_year(record.dates):
+    for year, rows in each_year(record.dates):
         shares, counts = rules.quarterly(record.dates[rows], above[rows])
         expected = float(np.nansum(shares * _quarter_lengths(year))) if counts.any() else math.nan
         years[year] = Year(expected, _worst_quarter(year, record.dates[rows], above[rows]))
@@ -205,8 +200,8 @@ def _pm10_exceedances(trial: Trial, record: Record) -> dict[int, Year]:
 def _co_peak(trial: Trial, record: Record, *, running: bool) -> dict[int, Year]:
     """The second-highest hour, or the second-highest 8-hour mean that overlaps no higher one."""
     days, years = record.days, {}
-    values = round_half_up(days.running_means() if running else days.hours, 1)
-    for year, rows in _each_year(days.dates):
+    values = round_half_up(days.running_means if running else days.hours, 1)
+    for year, rows in each_year(days.dates):
         whole = np.full((366, 24), np.nan)
         whole[(days.dates[rows] - np.datetime64(f"{year:04}-01-01")).astype(np.int64)] = values[rows]
         peak = rules.second_highest_apart(whole.ravel()) if running else rules.highest(whole.ravel(), 2)

@@ -61,10 +61,17 @@ class Trial:
     @cached_property
     def groups(self) -> list[list[Comparison]]:
         """The sensors that stand beside each reference."""
-        groups: dict[str, list[Comparison]] = {}
+        groups: list[list[Comparison]] = []
+        by_station: dict[str, list[Comparison]] = {}
         for sensor in self.sensors:
-            groups.setdefault(sensor.station, []).append(sensor)
-        return list(groups.values())
+            if sensor.station not in by_station:
+                # Files often repeat one monitor's values under each device's name.
+                known = next((group for group in groups if sensor.shares_reference(group[0])), None)
+                if known is None:
+                    groups.append(known := [])
+                by_station[sensor.station] = known
+            by_station[sensor.station].append(sensor)
+        return groups
 
     @cached_property
     def together(self) -> int:

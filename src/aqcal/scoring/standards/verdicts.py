@@ -60,14 +60,14 @@ class Criterion:
         slack = -_SLACK if self.strict else _SLACK
         return self.low - slack <= self.value <= self.high + slack or bool(self.alternative and self.alternative.within)
 
-    @property
+    @cached_property
     def status(self) -> Status:
         """Met, not met, or not assessable."""
         if self.doubt or math.isnan(self.value):
             return "not assessable"
         return "met" if self.within else "not met"
 
-    @property
+    @cached_property
     def strain(self) -> float:
         """How far the value has gone from the ideal, as a share of the way to the bound: over 1 is a miss."""
         if math.isnan(self.value):  # what a device lacks comes before what the sensors together lack
@@ -114,8 +114,8 @@ class Criterion:
             "value": float(self.value),
             "reference": float(self.reference),
             "unit": self.unit,
-            "low": self.low,
-            "high": self.high,
+            "low": self.low if math.isfinite(self.low) else math.nan,
+            "high": self.high if math.isfinite(self.high) else math.nan,
             "needed": self.needed,
             "advisory": self.advisory,
             "basis": self.basis,
