@@ -2,73 +2,88 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from os import PathLike
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Unpack
+from typing import Any
 
 import polars as pl
 
-from aqcal.readers.options import ReadOptions, Source, Sources
-from aqcal.records.clock import TIME
-from aqcal.records.table import UNNAMED, by_device
+from aqcal.readers.spool import Spool
+from aqcal.records.table import by_device
+
+_SITES = {"device": pl.String, "latitude": pl.Float64, "longitude": pl.Float64}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Dataset:
-    """The tidy rows of some files, and what the reader found out on the way."""
+    """The tidy rows of some files, and what the reader found out on the way.
 
-    table: pl.DataFrame
+    Attributes
+    ----------
+    devices, columns : list of str
+        The devices in order, and the headers of the readings.
+    paths : list of pathlib.Path
+        The files on disk.
+    label : str
+        Their names, for messages.
+    dropped : dict
+        How many rows or values were left out, by reason.
+    origins : dict
+        For each tidy header, the header in the file.
+    unused_columns : set of str
+        The keys of ``--column`` that no file had.
+    bookkeeping : set of str
+        Counters, coordinates, battery levels and the like, which are no model inputs unless asked for.
+    reference_like : set of str
+        Columns of sensor files whose names say that they hold a reference's values.
+    declaration : str or None
+        The TOML of the format that the user declared.
+    layouts : list of dict
+        For each set of like files: its ``files``, ``format``, ``zone``, ``stamps``, and the columns that have
+        ``roles``, that are readings (``headers``, in the file's unit) and that are ``unused``.
+    """
+
+    spool: Spool = field(repr=False)
+    devices: list[str]
+    columns: list[str]
     paths: list[Path]
     label: str
     from_pandas: bool
-    dropped: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    sites: pl.DataFrame = field(
-        default_factory=lambda: pl.DataFrame(schema={"device": str, "latitude": float, "longitude": float})
-    )
-    origins: dict[str, str] = field(default_factory=dict)
-    unused_columns: set[str] = field(default_factory=set)
-    bookkeeping: set[str] = field(default_factory=set)
-    reference_like: set[str] = field(default_factory=set)
+    dropped: dict[str, int]
+    notes: list[str]
+    origins: dict[str, str]
+    unused_columns: set[str]
+    bookkeeping: set[str]
+    reference_like: set[str]
+    declaration: str | None
+    layouts: list[dict[str, Any]]
+    positions: dict[str, tuple[float, float]]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """All rows, in memory."""
+        return pl.concat(self.blocks())
 
     @property
-    def devices(self) -> list[str]:
-        """The devices' names, in order."""
-        return self.table["device"].unique(maintain_order=True).to_list()
+    def formats(self) -> set[str]:
+        """The names of the files' formats; ``table`` where none was recognised."""
+        return {layout["format"].name for layout in self.layouts}
 
-    @property
-    def columns(self) -> list[str]:
-        """The headers of the readings."""
-        return [name for name, kind in self.table.schema.items() if kind.is_float()]
+    def blocks(self) -> Iterator[pl.DataFrame]:
+        """The table in order, in blocks of bounded size that may hold many devices."""
+        return self.spool.pieces()
 
     def parts(self) -> Iterator[pl.DataFrame]:
-        """The table in parts of one device each, in device and time order."""
-        return (rows for _, rows in by_device(self.table))
+        """The table in parts of bounded size and one device each, in device and time order."""
+        return (rows for piece in self.blocks() for _, rows in by_device(piece))
 
-
-def frame_of(source: Source) -> pl.DataFrame:
-    """A tidy file or frame, with its times parsed."""
-    if isinstance(source, str | PathLike):
-        path = Path(source)
-        is_parquet = path.suffix == ".parquet"
-        frame = pl.read_parquet(path) if is_parquet else pl.read_csv(path, infer_schema=False)
-    else:
-        frame = source.lazy().collect() if isinstance(source, pl.DataFrame | pl.LazyFrame) else pl.from_pandas(source)
-    for name in {"time", "start", "end"} & set(frame.columns):
-        stamps = frame[name].str.to_datetime(time_zone="UTC") if frame[name].dtype == pl.String else frame[name]
-        frame = frame.with_columns(stamps.cast(TIME))
-    device = pl.col("device").cast(pl.String).fill_null(UNNAMED) if "device" in frame.columns else pl.lit(UNNAMED)
-    return frame.with_columns(device.alias("device"))
-
-
-def read(
-    sources: Sources, *, role: Literal["sensor", "reference"] = "sensor", **options: Unpack[ReadOptions]
-) -> Dataset:
-    """Read tidy files or frames."""
-    listed = list(sources) if isinstance(sources, list | tuple) else [sources]
-    paths = [Path(source) for source in listed if isinstance(source, str | PathLike)]
-    table = pl.concat([frame_of(source) for source in listed], how="diagonal_relaxed")
-    values = pl.exclude("time", "device", "^.*_flag$").cast(pl.Float64).fill_nan(None)
-    table = table.select("time", "device", values, pl.col("^.*_flag$")).sort("device", "time")
-    from_pandas = any(type(source).__module__.startswith("pandas") for source in listed)
-    return Dataset(table, paths, ", ".join(path.name for path in paths) or f"the {role} table", from_pandas)
+    @cached_property
+    def sites(self) -> pl.DataFrame:
+        """Where each device usually stands, if the files say. A fix at 0, 0 is none."""
+        known = {device: self.positions[device] for device in self.devices if device in self.positions}
+        if {"latitude", "longitude"} <= set(self.columns):
+            degrees = pl.col("latitude", "longitude")
+            for piece in self.blocks():
+                fixes = piece.select(*_SITES).drop_nulls().filter(pl.any_horizontal(degrees != 0))
+                known |= {row[0]: row[1:] for row in fixes.group_by("device").agg(degrees.median()).rows()}
+        return pl.DataFrame([(device, *known[device]) for device in sorted(known)], schema=_SITES, orient="row")

@@ -1,7 +1,8 @@
 """The options that say how files are read, and what a reader accepts."""
 
 from collections.abc import Mapping, Sequence
-from os import PathLike
+from dataclasses import dataclass
+from os import PathLike, fspath
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict, Union
 
 import polars as pl
@@ -14,6 +15,17 @@ Sources: TypeAlias = Source | Sequence[Source]
 """Files, folders or frames: one or several."""
 
 
+@dataclass(frozen=True)
+class Renamed(PathLike[str]):
+    """A file that is stored under another name, such as an upload. `name` is never used as a path."""
+
+    path: str | PathLike[str]
+    name: str
+
+    def __fspath__(self) -> str:
+        return fspath(self.path)
+
+
 class ReadOptions(TypedDict, total=False):
     """How to read the files.
 
@@ -23,12 +35,14 @@ class ReadOptions(TypedDict, total=False):
         Zone of stamps that state none, and of local days and hours: a name (Europe/Paris) or an offset (+01:00).
     date_order
         Whether 01/02/2025 has the day or the month first, where no row decides it.
+    decimal
+        Whether the point or the comma is the decimal mark, where no number decides it.
     stamps
         Whether a stamp marks the start or the end of its interval. It does not apply to the reference.
     column
         What a column holds, as "HEADER=name (unit)", for whichever file has that column. Repeat for each column.
     device_from
-        Where the device's name comes from: "filename", "folder", or a column's header.
+        Where the device's name comes from: "filename", "folder", "sheet" or a column's header. "none" makes all one.
     site
         Read only these devices or sites.
     format
@@ -36,7 +50,8 @@ class ReadOptions(TypedDict, total=False):
     """
 
     timezone: str | None
-    date_order: Literal["dmy", "mdy"] | None
+    date_order: Literal["dmy", "mdy", "ymd"] | None
+    decimal: Literal["point", "comma"] | None
     stamps: Literal["start", "end"] | None
     column: Sequence[str] | Mapping[str, str] | None
     device_from: str | None
@@ -51,6 +66,10 @@ class PairOptions(ReadOptions, total=False):
     ----------
     reference_timezone
         Zone of the reference's stamps, if it differs from --timezone.
+    reference_date_order
+        Like --date-order, if the reference differs.
+    reference_device_from
+        Like --device-from, for the reference.
     reference_stamps
         Whether the reference's stamps mark the start or the end of their interval.
     reference_format
@@ -64,6 +83,8 @@ class PairOptions(ReadOptions, total=False):
     """
 
     reference_timezone: str | None
+    reference_date_order: Literal["dmy", "mdy", "ymd"] | None
+    reference_device_from: str | None
     reference_stamps: Literal["start", "end"] | None
     reference_format: str | None
     reference_site: Sequence[str] | None

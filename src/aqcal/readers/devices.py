@@ -1,0 +1,111 @@
+"""Which device or site each row belongs to."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+import polars as pl
+
+from aqcal.errors import Doubt
+from aqcal.readers.findings import Findings
+from aqcal.readers.plan import Plan
+from aqcal.readers.request import Request
+from aqcal.readers.sources import stem_of
+from aqcal.readers.tables.sheet import Sheet, unguarded
+from aqcal.records.table import UNNAMED
+
+
+def device_of_sheet(sheet: Sheet, place: PurePath, plan: Plan, request: Request) -> str:
+    """The device that a file's name, folder, sheet or title gives to all of its rows."""
+    stem = stem_of(place)
+    asked = {"filename": stem, "folder": place.parent.name, "sheet": sheet.tab or stem, "none": UNNAMED}
+    if request.device_from in asked:
+        return name_of(asked[request.device_from])
+    for key, text in (("from_title", sheet.head.title), ("from_filename", place.name)):
+        if (pattern := plan.format.device.get(key)) and (name := _captured(pattern, text)):
+            return name_of(name)
+    return UNNAMED
+
+
+def devices_of(cells: pl.DataFrame, plan: Plan, is_text: bool) -> pl.Series:
+    """Each row's device from the columns that name it. `is_text` says that they were read from a CSV file."""
+    columns, pattern = plan.columns("device"), plan.format.device.get("from_cell")
+    widths = plan.format.device.get("widths", ())
+    widths = widths if len(widths) == len(columns) else [0] * len(columns)
+
+    def part(at: int, width: int) -> pl.Series:
+        def clean(cell: str) -> str:
+            name = name_of((pattern and _captured(pattern, cell)) or cell)
+            name = name.zfill(width) if name.isdigit() else name
+            return unguarded(name) if is_text else name
+
+        return texts_of(cells[str(at)], clean)
+
+    parts = [part(at, width) for at, width in zip(columns, widths, strict=True)]
+    if len(parts) == 1:
+        return parts[0]
+    return pl.select(pl.concat_str(parts, separator="" if any(widths) else "-")).to_series()
+
+
+def name_of(text: str) -> str:
+    """A name without padding or control characters, and with its accents in one form."""
+    plain = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\ufeff]", "", text.encode(errors="replace").decode()).strip()
+    return unicodedata.normalize("NFC", plain[1:-1] if re.fullmatch('"[^"]*"', plain) else plain)
+
+
+def texts_of(cells: pl.Series, clean: Callable[[str], str] = name_of) -> pl.Series:
+    """A column of few different texts, each cleaned once. Empty cells become empty text."""
+    if cells.dtype != pl.String:
+        is_float = cells.dtype.is_float()
+        cells = cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0") if is_float else cells.cast(pl.String)
+    cells = cells.fill_null("") if cells.has_nulls() else cells
+    changes = {text: cleaned for text in distinct(cells) if (cleaned := clean(text)) != text}
+    return cells.replace(changes) if changes else cells
+
+
+def distinct(cells: pl.Series) -> list[str]:
+    """The different values of a column; quick where equal ones are together."""
+    return list(set(cells.to_list())) if len(cells) < 2000 else cells.rle().struct.field("value").unique().to_list()
+
+
+def at_sites(names: Sequence[pl.Series], sites: Sequence[str], found: Findings) -> pl.Series:
+    """The rows for which any of `names` is one of `sites`, whatever the case or the leading zeros."""
+    wanted = {_loose(site) for site in sites}
+    found.other_sites.update(distinct(names[0]))
+    fits = [name.is_in([text for text in distinct(name) if _loose(text) in wanted]) for name in names]
+    return pl.select(pl.any_horizontal(fits)).to_series()
+
+
+def require_one_series(ticks: pl.Series, others: dict[str, pl.Series], request: Request, label: str) -> None:
+    """Refuse rows that share their times, where one of the `others` columns tells them apart."""
+    if not others or (ticks.head(2000).n_unique() == len(ticks.head(2000)) and ticks.is_sorted()):
+        return
+    repeats = len(ticks) - ticks.n_unique()
+    if 10 * repeats <= len(ticks):
+        return
+    most = ticks.value_counts(name="\tcount")["\tcount"].max()
+    keys = [
+        name
+        for name, cells in others.items()
+        if cells.n_unique() <= 2 * most  # type: ignore[operator]
+        and 10 * (len(ticks) - pl.DataFrame({"time": ticks, "key": cells}).n_unique()) <= repeats
+    ]
+    if keys:
+        flag = request.flag("device_from")
+        raise Doubt(
+            f"{label} has several rows for each time, which differ in the column '{keys[0]}'. If that names the "
+            f'device or site, pass {flag} "{keys[0]}". To average the rows, pass {flag} none.',
+            request.option("device_from"),
+            f"Which column of {label} names the device?",
+            [*keys, "none"],
+        )
+
+
+def _captured(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text, re.MULTILINE)
+    return found[found.lastindex or 0] if found else None
+
+
+def _loose(name: str) -> str:
+    return name_of(name).casefold().lstrip("0")

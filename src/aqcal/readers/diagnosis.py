@@ -1,0 +1,127 @@
+"""What a person should know about a tidy table before using it: its extent, gaps, and flat or disagreeing channels."""
+
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Mask, Times
+from aqcal.quantities import PARTICLES, Header
+from aqcal.readers.dataset import Dataset
+from aqcal.records.averaging import LONGEST_COVER, average_parts, typical_step
+from aqcal.records.clock import HOUR, Period, duration_text, instant_text, times_of
+from aqcal.records.spans import runs
+
+FLAT_HOURS = 24
+"""A reading that keeps one value for this many hours in a row is reported."""
+TWIN_GAP, TWIN_SHARE = 5.0, 0.7
+"""Two particle channels disagree where they differ by this much [µg/m³] and by this share of their mean."""
+
+
+def describe_columns(dataset: Dataset) -> list[dict[str, Any]]:
+    """For each column: where it is from, how it is used, and the count, range and mean of its values."""
+    found = []
+    totals = pl.concat(
+        pl.DataFrame(
+            [
+                (name, block[name].count(), block[name].sum(), block[name].min(), block[name].max())
+                for name in dataset.columns
+            ],
+            schema={"name": pl.String, "values": pl.Int64, "sum": pl.Float64, "min": pl.Float64, "max": pl.Float64},
+            orient="row",
+        )
+        for block in dataset.blocks()
+    ).group_by("name", maintain_order=True)
+    for name, count, total, low, high in totals.agg(pl.sum("values", "sum"), pl.min("min"), pl.max("max")).rows():
+        use = (
+            "bookkeeping"
+            if name in dataset.bookkeeping
+            else "reference"
+            if name in dataset.reference_like
+            else "reading"
+        )
+        extent = {"values": count, "min": low, "mean": total / count if count else None, "max": high}
+        found.append({"in the file": dataset.origins[name], "read as": name, "use": use, **extent})
+    return found
+
+
+def describe_devices(dataset: Dataset) -> list[dict[str, Any]]:
+    """For each device: its rows, first and last time, step, and its problems in words."""
+    readings = [name for name in dataset.columns if name not in dataset.bookkeeping]
+    found = []
+    for device, parts in groupby(dataset.parts(), key=lambda part: part["device"][0]):
+        clocks: list[Times] = []
+        means = next(average_parts(_noting_times(parts, readings, clocks), Period()))
+        times = np.concatenate(clocks)
+        step = typical_step(times)
+        found.append(
+            {
+                "device": device,
+                "rows": len(times),
+                "first": times[0],
+                "last": times[-1],
+                "step": duration_text(timedelta(seconds=round(step.total_seconds()) or step.total_seconds()))
+                if step
+                else None,
+                "problems": [*_gaps(times, step), *_flat(means, readings), *_disagreeing(means, readings)],
+            }
+        )
+    return found
+
+
+def _noting_times(parts: Iterable[pl.DataFrame], readings: list[str], clocks: list[Times]) -> Iterator[pl.DataFrame]:
+    for part in parts:
+        clocks.append(times_of(part))
+        yield part.select("time", "device", *readings)
+
+
+def _gaps(times: Times, step: timedelta | None) -> Iterator[str]:
+    if step is None:
+        return
+    gaps = np.diff(times) - np.timedelta64(step)
+    is_gap = gaps >= np.timedelta64(step / 2 if step >= HOUR else max(LONGEST_COVER * step, HOUR / 4))
+    if count := int(is_gap.sum()):
+        share, longest = gaps[is_gap].sum() / (times[-1] - times[0] + np.timedelta64(step)), int(gaps.argmax())
+        yield (
+            f"{count:,} gap{'s' * (count > 1)}, {share:.0%} of the period; the longest lasts "
+            f"{gaps[longest] / np.timedelta64(HOUR):,.1f} hours, after {instant_text(times[longest])}."
+        )
+
+
+def _flat(means: pl.DataFrame, readings: list[str]) -> Iterator[str]:
+    for name in readings:
+        held = means.select("time", name).drop_nulls()
+        values = held[name].to_numpy()
+        longest = max(runs(np.isclose(values[1:], values[:-1], rtol=1e-12, atol=0)), key=_length, default=slice(0, 0))
+        if _length(longest) + 1 >= FLAT_HOURS:
+            yield (
+                f"{name} is flat at {values[longest.start]:g} for {_length(longest) + 1:,} hours, "
+                f"from {instant_text(times_of(held)[longest.start])}."
+            )
+
+
+def _disagreeing(means: pl.DataFrame, readings: list[str]) -> Iterator[str]:
+    for quantity in PARTICLES:
+        twins = [str(Header(f"{quantity}_{channel}", "ug/m3")) for channel in "ab"]
+        if set(twins) <= set(readings):
+            both = means.select("time", *twins).drop_nulls()
+            a, b = (both[name].to_numpy() for name in twins)
+            differs = (np.abs(a - b) > TWIN_GAP) & (np.abs(a - b) > TWIN_SHARE * (a + b) / 2)
+            if differs.sum() >= max(3, 0.01 * len(differs)):
+                yield (
+                    f"{quantity}_a and {quantity}_b disagree in {differs.sum():,} of {len(differs):,} hours, "
+                    f"mostly from {instant_text(times_of(both)[_onset(differs)])} on."
+                )
+
+
+def _onset(differs: Mask) -> int:
+    """The row from which the excess of disagreeing rows, over their overall share, is largest."""
+    excess = np.cumsum((differs - differs.mean())[::-1])[::-1]
+    return int(np.argmax(np.where(differs, excess, -np.inf)))
+
+
+def _length(run: slice) -> int:
+    return run.stop - run.start

@@ -1,0 +1,161 @@
+"""Pieces to one table: in order, with one row for each device and time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import polars as pl
+
+from aqcal.errors import Doubt
+from aqcal.readers.findings import Findings, listed
+from aqcal.readers.request import Request
+from aqcal.readers.rows import TABLE
+from aqcal.readers.stamps import SECOND
+from aqcal.records.averaging import typical_step
+from aqcal.records.clock import times_of
+from aqcal.records.table import UNNAMED, by_device
+
+_MINUTE = timedelta(minutes=1)
+_PAIRING = 60 * SECOND  # two channels of one reading are stamped less than this apart
+
+
+def in_order(table: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+    """The table by device and time, and whether no stamp comes twice. Rows that are in order are not sorted."""
+    devices = table["device"]
+    if table.height < 2000 and len(set(devices.to_list())) == 1 and (np.diff(times_of(table).view(np.int64)) > 0).all():
+        return table, True
+    runs = devices.rle()
+    names, lengths = runs.struct.field("value"), runs.struct.field("len").to_numpy().astype(np.int64)
+    starts = np.cumsum(lengths) - lengths
+    gaps = np.diff(table["time"].to_physical().to_numpy())
+    gaps[starts[1:] - 1] = 1
+    if (len(names) == 1 or names.n_unique() == len(names)) and (closest := gaps.min(initial=1)) >= 0:
+        if len(names) > 1 and not names.is_sorted():
+            table = pl.concat([table.slice(starts[at], lengths[at]) for at in names.arg_sort()])
+        return table, closest > 0
+    table = table.sort(pl.col("device").cast(pl.Enum(names.unique().sort())), "time", maintain_order=True)
+    return in_order(table)
+
+
+@dataclass(frozen=True)
+class Merger:
+    """Joins pieces. `names` are the tables' names by number, and `schema` the result's."""
+
+    schema: dict[str, pl.DataType]
+    names: Sequence[str]
+    request: Request
+    found: Findings
+
+    def merge(self, pieces: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """One tidy table."""
+        table, is_unique = in_order(pieces[0] if len(pieces) == 1 else pl.concat(pieces, how="diagonal"))
+        measured = [
+            name for name in table.columns if self.schema.get(name) == pl.Float64 and name not in self.found.bookkeeping
+        ]
+        if not is_unique:
+            table = self._collapsed(table, measured)
+        is_mixed = len({tuple(piece.columns) for piece in pieces}) > 1
+        if len(self.names) > 1 and not is_mixed:
+            self._note_interleaved(table)
+        while (paired := _paired(table, measured, is_mixed)) is not None:
+            table = self._collapsed(paired, measured)
+        present = set(table.columns)
+        blank = {name: kind for name, kind in self.schema.items() if name not in present}
+        table = table.with_columns(pl.lit(None, kind).alias(name) for name, kind in blank.items()) if blank else table
+        return pl.DataFrame([table[name] for name in self.schema])
+
+    def _note_interleaved(self, table: pl.DataFrame) -> None:
+        """Loggers with no name whose clocks differ by seconds never clash, and so count as one device."""
+        tables = table.filter(pl.col("device") == UNNAMED)[TABLE]
+        if not self.request.device_from and (tables != tables.shift()).sum() > 2 * len(self.names) + len(tables) / 10:
+            self.found.note(
+                f"{listed(list(self.names))} name no device and overlap in time, so they are read as one. If they are "
+                f"from different devices, pass {self.request.flag('device_from')} filename."
+            )
+
+    def _collapsed(self, table: pl.DataFrame, measured: list[str]) -> pl.DataFrame:
+        """Rows of one time as one: repeats count once, columns fill each other's gaps, and the rest is averaged."""
+        is_new = (pl.col("time") != pl.col("time").shift()) | (pl.col("device") != pl.col("device").shift())
+        table = table.with_columns(is_new.fill_null(True).cum_sum().set_sorted().alias("\tgroup"))
+        is_shared = table["\tgroup"].is_duplicated()
+        shared = table.filter(is_shared)
+        measured = [name for name in measured if shared[name].count()]
+        counts = shared.group_by("\tgroup", maintain_order=True).agg(
+            pl.col("device", "time").first(),
+            extra=pl.max_horizontal(1, *(pl.col(name).count() for name in measured)) - 1,
+            differs=pl.any_horizontal(False, *(pl.col(name).min() != pl.col(name).max() for name in measured)),
+        )
+        clashes = counts.filter("differs")
+        self.found.drop("row repeats another", counts.filter(~pl.col("differs"))["extra"].sum())
+        floats = [name for name, kind in table.schema.items() if kind == pl.Float64]
+        value = pl.col(floats).min()
+        if clashes.height:
+            self._require_one_device(table, clashes, measured)
+            self.found.drop("row averaged with another of the same time", clashes["extra"].sum())
+            value = pl.col(floats).drop_nulls().unique().sort().mean()
+        merged = shared.group_by("\tgroup").agg(value, pl.exclude(*floats, "\tgroup").min())
+        return pl.concat([table.filter(~is_shared), merged.select(table.columns)]).sort("\tgroup").drop("\tgroup")
+
+    def _require_one_device(self, table: pl.DataFrame, clashes: pl.DataFrame, measured: list[str]) -> None:
+        """Refuse different values for one time, where they look like two instruments."""
+        if self.request.device_from == "none":
+            return
+        rows = table.filter(pl.col("\tgroup").is_in(clashes["\tgroup"].implode()))
+        unnamed = rows.filter(pl.col("device") == UNNAMED)
+        for name in measured if unnamed[TABLE].n_unique() > 1 else ():
+            each = unnamed.drop_nulls(name).group_by("\tgroup", TABLE).agg(pl.col(name).unique().sort())
+            disputed = each.filter(pl.col(name).n_unique().over("\tgroup") > 1)
+            if disputed.height:
+                raise self._several_files(disputed[TABLE].unique().sort().to_list(), name)
+        devices, flag = dict(by_device(table)), self.request.flag("device_from")
+        for device, own in by_device(clashes):
+            stamps = np.unique(times_of(devices[device]))
+            is_coarse = (typical_step(stamps) or _MINUTE) <= _MINUTE  # stamps without seconds, on a faster logger
+            if own.height > max(3, len(stamps) / 10) and not is_coarse:
+                names = [self.names[at] for at in rows.filter(pl.col("device") == device)[TABLE].unique().sort()]
+                raise Doubt(
+                    f"{listed(names)} gives {device or 'one device'} different values for {own.height:,} times, the "
+                    f"first at {own['time'][0]:%Y-%m-%d %H:%M} UTC. If they are from several instruments, tell them "
+                    f"apart with {flag} filename or a column. To average them, pass {flag} none.",
+                    self.request.option("device_from"),
+                    "What tells the devices apart?",
+                    ["filename", "none"],
+                )
+
+    def _several_files(self, numbers: list[int], name: str) -> Doubt:
+        names, flag = [self.names[number] for number in numbers], self.request.flag("device_from")
+        files = {name.rpartition(" (")[0] or name for name in names}
+        source = "folder" if len(set(names)) < len(names) else "sheet" if len(files) == 1 else "filename"
+        return Doubt(
+            f"{listed(names)} name no device, and give '{self.found.origins.get(name, name)}' different values at "
+            f"the same times. If they are from different devices, pass {flag} {source}. If they are from one, "
+            f"{flag} none averages them.",
+            self.request.option("device_from"),
+            "Are these files from different devices?",
+            [source, "none"],
+        )
+
+
+def _paired(table: pl.DataFrame, measured: list[str], is_mixed: bool) -> pl.DataFrame | None:
+    """The table with the two halves of each reading under the earlier stamp; None if it has no such halves.
+
+    Halves follow each other within half a step and share no column. Within one table, they must be common.
+    """
+    counts = {name: count for name in measured if (count := table.height - table[name].null_count())}
+    if len(counts) < 2 or max(counts.values()) > (table.height - 1 if is_mixed else 0.8 * table.height):
+        return None
+    ticks = table["time"].to_physical().to_numpy()
+    present = np.column_stack([table[name].is_not_null().to_numpy() for name in counts])
+    steps = np.diff(ticks[present[:, np.argmax(list(counts.values()))]])
+    reach = min(_PAIRING, np.median(steps[steps > 0]) / 2) if (steps > 0).any() else _PAIRING
+    filled, same = present.sum(axis=1) > 0, (table["device"][1:] == table["device"][:-1]).to_numpy()
+    gaps = np.diff(ticks).astype(float)
+    gaps[~(same & filled[1:] & filled[:-1]) | (present[1:] & present[:-1]).any(axis=1) | (gaps >= reach)] = np.inf
+    around = np.pad(gaps, 1, constant_values=np.inf)
+    firsts = np.flatnonzero((gaps < around[:-2]) & (gaps <= around[2:]))
+    if len(firsts) < (1 if is_mixed else max(2, table.height / 5)):
+        return None
+    moved = ticks.copy()
+    moved[firsts + 1] = ticks[firsts]
+    return table.with_columns(pl.Series("time", moved).cast(table["time"].dtype))

@@ -1,0 +1,274 @@
+"""What each column of a table is for, decided once from its head."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+from aqcal.errors import InputError
+from aqcal.quantities import POLLUTANTS, Header
+from aqcal.readers.declaration import Format
+from aqcal.readers.naming import ROLES, Meaning, Naming
+from aqcal.readers.request import NO_COLUMN, Request
+from aqcal.readers.spelling import is_number, key_of, starred
+from aqcal.readers.tables.sheet import Head
+from aqcal.readers.time_columns import TimeColumns, find_time_columns, says_hour_ending, zone_in_header, zone_in_title
+from aqcal.readers.units import CONVERSIONS
+from aqcal.readers.vocabulary import header_of, is_known, is_reference, without_reference
+
+_ID = r"(?:_?(?:id|name|code|number|no|nr|index|serial|sn))?"
+_DEVICES = [
+    re.compile(pattern)
+    for pattern in (
+        "device",
+        rf"(?:device|dev|node|pod|logger|kit|box|monitor){_ID}|unit_?(?:id|name|number|no)",
+        rf"(?:sensor|instrument){_ID}|serial(?:_?(?:number|no))?|sn|mac(?:_address)?",
+        rf"(?:site|station|estacion|stazione|messstelle|standort){_ID}",
+        rf"location{_ID}",
+    )
+]
+_LONG = {
+    "parameter": re.compile(
+        r"(?:param(?:eter)?|(?:air_?)?pollutant|species|variable|quantity|component|metric)(?:_name)?"
+    ),
+    "value": re.compile(r"value|concentration|conc|measurement|result|reading|valor|valore|valeur|wert|waarde"),
+    "unit": re.compile(r"(?:parameter_)?units?(?:_?of_?measure(?:ment)?)?|unidad|unite|einheit"),
+}
+_STATUS = re.compile(r"(.*?)_?(?:status|state|quality|qc|qa|flags?|valid|validity)(?:_?(?:name|code|flag))?")
+_INVALID = "invalid*|not valid|missing|suspect*|bad|error|fault*|fail*|calib*|maint*|zero|span|offline|void|reject*"
+
+
+class Reading(NamedTuple):
+    """A column of values. Its header is in the file's unit, unless `unit_column` gives one for each row."""
+
+    column: int
+    origin: str
+    header: Header
+    keep_empty: bool = False
+    unit_column: int | None = None
+    site: str = ""
+
+
+class Check(NamedTuple):
+    """A status column, and the value columns that it can void. Patterns are for its cells."""
+
+    column: int
+    targets: tuple[int, ...]
+    valid: tuple[str, ...] = ()
+    invalid: tuple[str, ...] = ()
+    bits: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to read every table with one head. Columns are given by position.
+
+    Attributes
+    ----------
+    roles : tuple of (role, column)
+        The columns that are no readings, in the order in which those of one role are joined.
+    zone, stamps : str or None
+        What the header, titles or format say about the clock.
+    flags : tuple of (column, name)
+        The flags of calibrated values, which stay text.
+    """
+
+    format: Format
+    names: tuple[str, ...]
+    has_header: bool
+    roles: tuple[tuple[str, int], ...]
+    time: TimeColumns
+    zone: str | None
+    stamps: str | None
+    readings: tuple[Reading, ...] = ()
+    flags: tuple[tuple[int, str], ...] = ()
+    checks: tuple[Check, ...] = ()
+
+    def columns(self, role: str) -> list[int]:
+        """The columns with this role."""
+        return [column for name, column in self.roles if name == role]
+
+    @cached_property
+    def value_columns(self) -> list[int]:
+        """The columns that hold numbers."""
+        return [*(reading.column for reading in self.readings), *self.columns("value")]
+
+
+def make_plan(head: Head, declared: Format, request: Request, name: str) -> Plan:
+    """Decide what each column is for. `name` is the file's, for messages."""
+    naming = Naming(declared, request)
+    roles = _stated_roles(head, naming, name)
+    said = {at for at, text in enumerate(head.names) if naming.target(text, head.units[at])[1] < 2}
+    free = [at for at in range(len(head.names)) if at not in said and at not in {column for _, column in roles}]
+    stated = TimeColumns(*(tuple(at for role, at in roles if role == wanted) for wanted in ("time", "end")))
+    time = stated if stated.start else find_time_columns(head, free)
+    time = time._replace(end=stated.end or time.end)
+    roles = [pair for pair in roles if pair[0] not in ("time", "end")]
+    roles += [*(("time", at) for at in time.start), *(("end", at) for at in time.end)]
+    roles += _found_roles(head, [at for at in free if at not in (*time.start, *time.end)], dict(roles), declared)
+    clock = time.start or time.end
+    zone = zone_in_header(head, clock) or zone_in_title(head, declared.time.get("zone_from_title"))
+    stamps = "end" if not time.start or says_hour_ending(head, clock) else declared.time.get("stamps")
+    plan = Plan(declared, head.names, head.has_header, tuple(roles), time, zone or declared.time.get("zone"), stamps)
+    others = [at for at in range(len(head.names)) if at not in {column for _, column in roles}]
+    flags = tuple((at, key) for at in others if _is_flag(key := key_of(head.names[at])) and at not in said)
+    readings = _readings(head, [at for at in others if at not in dict(flags)], plan, naming)
+    plan = replace(plan, readings=readings, flags=flags)
+    return replace(plan, checks=tuple(_checks(head, plan)))
+
+
+def _is_flag(key: str) -> bool:
+    return key.endswith("_flag") and key.removesuffix("_flag") in POLLUTANTS
+
+
+def _stated_roles(head: Head, naming: Naming, name: str) -> list[tuple[str, int]]:
+    """The roles that the user gives, and the format's for the others. A pattern takes the first column it fits."""
+    targets = [naming.target(text, unit) for text, unit in zip(head.names, head.units, strict=True)]
+    roles = [(target, at) for at, (target, rank) in enumerate(targets) if rank == 0 and target in ROLES]
+    if (source := naming.request.device_from) and source not in NO_COLUMN:
+        if (at := next((at for at, text in enumerate(head.names) if starred(source, text) is not None), None)) is None:
+            raise InputError(
+                f"{name} has no column '{source}' to take devices from. "
+                f"Pass --device-from with one of: {', '.join([*NO_COLUMN, *filter(None, head.names)])}."
+            )
+        roles.append(("device", at))
+    overruled = set(dict(roles))
+    for pattern, role in naming.format.columns.items():
+        if role in ROLES and role != "ignore" and role not in overruled:
+            fits = (
+                at
+                for choice in pattern.split("|")
+                for at, text in enumerate(head.names)
+                if starred(choice, text) is not None and targets[at][1]
+            )
+            roles += [(role, at) for at in list(fits)[:1]]
+    return list(dict.fromkeys(roles))
+
+
+def _found_roles(head: Head, free: list[int], known: dict[str, int], declared: Format) -> list[tuple[str, int]]:
+    """A device column, and the columns of a long table, by their usual names."""
+    keys = {at: key_of(head.names[at]) for at in free}
+    roles = []
+    if "device" not in known and not declared.device.keys() - {"widths", "from_cell"}:
+        named = (at for pattern in _DEVICES for at, key in keys.items() if pattern.fullmatch(key))
+        roles += [("device", at) for at in named if keys[at] == "device" or _holds_names(head.cells(at))][:1]
+    long = {role: at for role, pattern in _LONG.items() for at, key in reversed(keys.items()) if pattern.fullmatch(key)}
+    if {"parameter", "value"} <= {*long, *known}:
+        roles += [(role, at) for role, at in long.items() if role not in known]
+    return roles
+
+
+def _holds_names(cells: list[str]) -> bool:
+    """Whether a column called "sensor" or the like names devices, and is not a reading itself."""
+    numbers = [cell for cell in cells if is_number(cell)]
+    is_whole = all(re.fullmatch(r"\d+(?:\.0)?", cell) for cell in numbers)
+    return bool(cells) and (not numbers or (is_whole and (len(set(numbers)) <= 8 or min(map(len, numbers)) > 4)))
+
+
+def _readings(head: Head, columns: list[int], plan: Plan, naming: Naming) -> tuple[Reading, ...]:
+    meanings: dict[int, Meaning] = {}
+    for at in columns:
+        text = head.names[at]
+        is_index = not key_of(text) or key_of(text) == "unnamed_0"
+        meaning = naming.meaning(f"column{at + 1}" if is_index else text, head.units[at])
+        if meaning is None or (is_index and at == 0):
+            continue
+        is_spare = plan.format.keep == "known" and not is_known(meaning.header)
+        is_beside_long = bool(plan.columns("value")) and meaning.header.name not in ("latitude", "longitude")
+        if meaning.header.name and (meaning.rank == 0 or not (is_beside_long or (is_spare and meaning.rank == 2))):
+            meanings[at] = meaning
+    headers = _in_context({at: meaning.header for at, meaning in meanings.items()}, head, meanings, naming)
+    sites, taken, readings = _sites(head, plan.format), {("", "time"), ("", "device"), ("", "start"), ("", "end")}, []
+
+    def claim(at: int) -> tuple[int, ...]:
+        """Of two columns with one header, it goes to the user's, then to one with values, then to the plainer."""
+        rank, place = meanings[at].rank, -at if plan.format.repeated == "last" else at
+        return rank > 0, not head.cells(at), rank, key_of(head.names[at]).count("_") * (rank == 2), place
+
+    for at in sorted(headers, key=claim):
+        header, number = headers[at], 1
+        while (sites[at], str(tidy_header(header))) in taken:
+            number += 1
+            header = Header(f"{headers[at].name}_{number}", header.unit)
+        taken.add((sites[at], str(tidy_header(header))))
+        keep = (
+            meanings[at].rank == 0
+            or (meanings[at].is_tidy and "time" in head.names)
+            or (header.is_concentration and header.channel in ("a", "b"))
+        )
+        unit_column = None if meanings[at].rank == 0 and header.unit else _unit_column(head, at, plan.format)
+        readings.append(Reading(at, head.names[at] or f"column{at + 1}", header, keep, unit_column, sites[at]))
+    return tuple(sorted(readings))
+
+
+def tidy_header(header: Header) -> Header:
+    """The header once its unit is converted."""
+    return Header(header.name, CONVERSIONS[header.unit][0]) if header.unit in CONVERSIONS else header
+
+
+def _in_context(
+    headers: dict[int, Header], head: Head, meanings: dict[int, Meaning], naming: Naming
+) -> dict[int, Header]:
+    """Names that depend on the other columns."""
+    unnamed = [at for at in headers if meanings[at].rank]
+    if any(re.match(r"pm100(?:_|$)", key_of(head.names[at])) for at in unnamed):  # Plantower's pm10 is then PM1.0
+        for at in unnamed:
+            if re.match(r"pm10(?:_|$)", key_of(head.names[at])):
+                headers[at] = Header(headers[at].name.replace("pm10", "pm1", 1), headers[at].unit)
+    if naming.request.role == "reference" or all(is_reference(header.name) for header in headers.values()):
+        plain = {at: without_reference(header) for at, header in headers.items()}
+        names = [header.name for header in plain.values()]
+        for at in unnamed:  # two instruments for one pollutant keep the names that tell them apart
+            if plain[at] != headers[at] and names.count(plain[at].name) == 1:
+                headers[at] = naming.with_unit(plain[at])
+    return headers
+
+
+def _sites(head: Head, declared: Format) -> list[str]:
+    """Each column's site, where a title row gives sites column by column."""
+    wanted = declared.device.get("from_row")
+    row = title_row(head, wanted) if wanted else ()
+    sites = [""]
+    for at in range(1, len(head.names)):
+        sites.append(row[at] if at < len(row) and row[at] else sites[-1])
+    return sites
+
+
+def title_row(head: Head, wanted: str | int) -> tuple[str, ...]:
+    """The title row with this number, or with this first cell."""
+    if isinstance(wanted, int):
+        return head.titles[wanted - 1] if 0 < wanted <= len(head.titles) else ()
+    return next((row for row in head.titles if row and starred(wanted, row[0]) is not None), ())
+
+
+def _unit_column(head: Head, at: int, declared: Format) -> int | None:
+    """The column that holds a reading's unit: a following one called "unit", or else its own status column."""
+    own, *following = (key_of(name) for name in (*head.names[at : at + 3], "", ""))
+    is_unit = [bool(re.fullmatch(rf"(?:{re.escape(own)}_)?units?(?:_\d+)?", key)) for key in following]
+    if is_unit[0] or (is_unit[1] and _STATUS.fullmatch(following[0])):
+        return at + 1 + is_unit.index(True)
+    has_own_status = any("previous" in rule.get("applies", ()) for rule in declared.status)
+    return at + 1 if has_own_status and following[0].startswith("status") else None
+
+
+def _checks(head: Head, plan: Plan) -> Iterator[Check]:
+    """The format's status rules. Without a format, a status column voids values only where it says so plainly."""
+    values = {at: head.names[at] for at in plan.value_columns}
+    measured = {at for at in values if not re.search("latitude|longitude", header_of(values[at]).name)}
+    for at, name in enumerate(head.names):
+        for rule in plan.format.status:
+            if (star := starred(rule["column"], name)) is not None:
+                patterns = [pattern.replace("{}", star) for pattern in rule.get("applies", ["*"])]
+                fits = {
+                    other for other in measured for pattern in patterns if starred(pattern, values[other]) is not None
+                }
+                targets = ({at - 1} & measured) if "previous" in patterns else fits - {at}
+                valid, invalid = (tuple(map(str, rule.get(kind, ()))) for kind in ("valid", "invalid"))
+                yield Check(at, tuple(sorted(targets)), valid, invalid, rule.get("bits", 0))
+        status = None if plan.format.status or at in dict(plan.flags) else _STATUS.fullmatch(key_of(name))
+        if status and (not status[1] or is_known(header_of(status[1]))):
+            quantity = header_of(status[1]).quantity
+            targets = {other for other in measured - {at} if quantity in ("", header_of(values[other]).quantity)}
+            signs = ("-*", "0", "false", "no") if key_of(name).endswith(("valid", "validity")) else ()
+            yield Check(at, tuple(sorted(targets)), invalid=(*_INVALID.split("|"), *signs))

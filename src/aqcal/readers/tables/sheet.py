@@ -1,0 +1,197 @@
+"""A table as a file holds it, and how to find its header among title and unit rows."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import polars as pl
+
+from aqcal.files import FORMULA_START
+from aqcal.readers.spelling import is_number, is_stamp, key_of
+from aqcal.readers.units import known_unit, unit_of
+from aqcal.readers.vocabulary import header_of, is_known
+
+Row: TypeAlias = tuple[str, ...]
+HEAD_ROWS = 300
+"""The header is looked for in this many rows."""
+SAMPLE_ROWS = 40
+OVERFLOW = "overflow"
+"""The column for a text row's first field past the header's end."""
+TIME_WORDS = re.compile(
+    r"time|date(?!n)|stamp|epoch|unix|zeit|datum|fecha|tijd|heure|hour|czas|时间|日期|日時|время|дата"
+    r"|(?:^|_)(?:data|h?ora|utc|gmt|ts|uts|t|dt|day|tid|start|end|begin|from|to|created|when|year|jahr)(?:_|$)"
+)
+
+
+@dataclass(frozen=True)
+class Head:
+    """The top of a table.
+
+    Attributes
+    ----------
+    names, units : tuple of str
+        One for each column. Units come from a row of their own, and are empty without one.
+    titles : tuple of rows
+        The rows above the data, but for the header.
+    sample : tuple of rows
+        The first data rows, as text.
+    skip : int
+        How many rows come before the data.
+    """
+
+    names: Row
+    units: Row
+    titles: tuple[Row, ...] = ()
+    sample: tuple[Row, ...] = ()
+    skip: int = 0
+    has_header: bool = True
+
+    def cells(self, column: int) -> list[str]:
+        """A column's sampled cells that are not empty."""
+        return [row[column] for row in self.sample if column < len(row) and row[column]]
+
+    @property
+    def title(self) -> str:
+        """The title rows as text, with commas between cells."""
+        return "\n".join(",".join(row).strip(",") for row in self.titles)
+
+
+class Sheet(NamedTuple):
+    """Some or all of a table's rows. The columns of `cells` are named by their position, from "0"."""
+
+    head: Head
+    cells: pl.DataFrame
+    tab: str = ""
+
+
+def find_head(rows: Sequence[Sequence[str | None]]) -> Head:
+    """Tell titles, header, units and data apart in a table's first rows."""
+    grid = _before_second_header([_trimmed(row) for row in rows])
+    is_data, anchor = _data_rows(grid)
+    body = _first_run(grid, is_data)
+    filled = max((sum(map(bool, row)) for row in grid[body : body + 5]), default=0)
+    scores = {at: _header_score(grid, at, filled, body) for at in range(body) if not is_data[at]}
+    best = max(scores, key=scores.__getitem__, default=None)
+    if best is None or not scores[best]:
+        sample = tuple(row for row in grid[body:] if row)[:SAMPLE_ROWS]
+        width = max(map(len, sample), default=0)
+        names = tuple(f"column{number + 1}" for number in range(width))
+        return Head(names, ("",) * width, tuple(grid[:body]), sample, body, has_header=False)
+    first = next((at for at in range(best + 1, len(grid)) if is_data[at] or _has_readings(grid[at], anchor)), len(grid))
+    sample = tuple(row for row, data in zip(grid[first:], is_data[first:], strict=True) if data)[:SAMPLE_ROWS]
+    names = _aligned(grid[best], len(rows[best]), sample, anchor)
+    below = grid[best + 1 : first]
+    units = next((row for row in below if _is_units(row)), ())
+    if anchor < len(names) and not names[anchor]:  # the time column may be named in another header row
+        spare = [row[anchor] for row in below if anchor < len(row) and row[anchor]]
+        names = (*names[:anchor], *(spare[-1:] or [""]), *names[anchor + 1 :])
+    padded = tuple(unit_of(cell) for cell in (*units, *[""] * len(names))[: len(names)])
+    return Head(names, padded, (*grid[:best], *below), sample, first)
+
+
+def head_of(names: Sequence[str], cells: pl.DataFrame, units: Sequence[str] = (), titles: Sequence[Row] = ()) -> Head:
+    """The head of a table whose names are known."""
+    sample = tuple(tuple("" if cell is None else str(cell).strip() for cell in row) for row in cells.head(12).rows())
+    return Head(tuple(name.strip() for name in names), tuple(units) or ("",) * len(names), tuple(titles), sample)
+
+
+def positional(cells: pl.DataFrame) -> pl.DataFrame:
+    """The same cells, with columns named by position."""
+    renamed = cells.clone()
+    renamed.columns = [str(number) for number in range(cells.width)]
+    return renamed
+
+
+def time_name(head: Head) -> str | None:
+    """A word of the header that shows where the header comes again further down."""
+    return next((name for name in head.names if TIME_WORDS.search(key_of(name))), None) if head.has_header else None
+
+
+def unguarded(text: str) -> str:
+    """Text without the apostrophe that kept a spreadsheet from running it."""
+    return re.sub(f"^'({FORMULA_START})", r"\1", text)
+
+
+def _trimmed(row: Sequence[str | None]) -> Row:
+    cells = [(cell or "").strip().strip("\ufeff\0") for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return tuple(cells)
+
+
+def _before_second_header(grid: list[Row]) -> list[Row]:
+    """The rows up to where the header comes again, as it does when a logger restarts."""
+    first: set[str] = set()
+    for at, (row, following) in enumerate(pairwise(grid)):
+        words = set(filter(None, row))
+        if len(words) < 2 or any(is_number(cell) or is_stamp(cell) for cell in row):
+            continue
+        if 2 * len(words & first) >= len(words):
+            return grid[:at]
+        if not first and any(map(is_stamp, following)) and any(TIME_WORDS.search(key_of(word)) for word in words):
+            first = words
+    return grid
+
+
+def _data_rows(grid: list[Row]) -> tuple[list[bool], int]:
+    """Which rows are data, judged by the column that most often holds a stamp, or failing that a number."""
+    late = [row for row in grid if row][-SAMPLE_ROWS:]
+    stamps = Counter(at for row in late for at, cell in enumerate(row) if is_stamp(cell))
+    numbers = Counter(at for row in late for at, cell in enumerate(row) if is_number(cell))
+    has_stamps = stamps and 3 * max(stamps.values()) >= max(numbers.values(), default=0)
+    counts, test = (stamps, is_stamp) if has_stamps else (numbers, is_number)
+    anchor = min(counts, key=lambda at: (-counts[at], at), default=0)
+    return [anchor < len(row) and test(row[anchor]) for row in grid], anchor
+
+
+def _first_run(grid: list[Row], is_data: list[bool]) -> int:
+    """Where the data start. A title can hold a date or a number too, but not for as long or in as many cells."""
+    runs: list[list[int]] = [[]]
+    for at, row in enumerate(grid):
+        if is_data[at]:
+            runs[-1].append(at)
+        elif row and runs[-1]:
+            runs.append([])
+    runs = [run for run in runs if run]
+    if not runs:
+        return len(grid)
+    widths = [max(sum(is_number(cell) or is_stamp(cell) for cell in grid[at]) for at in run[:12]) for run in runs]
+    wide = [run for run, width in zip(runs, widths, strict=True) if 2 * width > max(widths)]
+    return next((run for run in wide if len(run) > 5), max(reversed(wide), key=len))[0]
+
+
+def _header_score(grid: list[Row], at: int, filled: int, body: int) -> float:
+    """How much a row looks like the header of data that start at `body` and fill this many cells; 0 for not at all."""
+    row = grid[at]
+    words = {cell for cell in row if cell and not is_number(cell) and not is_stamp(cell)}
+    is_timed = any(len(word) < 60 and TIME_WORDS.search(key_of(word)) for word in words)
+    known = sum(is_known(header_of(word)) for word in words)
+    if 2 * (len(words) + 1) < filled or len(row) < min(2, filled) or not words:
+        return 0
+    is_last = all(not lower or _is_units(lower) for lower in grid[at + 1 : body])
+    if not known and not is_timed and (_is_units(row) or not is_last):
+        return 0
+    above_units = is_timed and at + 1 < len(grid) and _is_units(grid[at + 1])
+    return 1000 * above_units + 2 * known + 1.5 * is_timed + len(words) / 10 + at / 10_000
+
+
+def _is_units(row: Row) -> bool:
+    cells = [cell for cell in row if cell and cell != "-"]
+    return 4 * sum(bool(known_unit(cell)) for cell in cells) >= len(cells) > 0 and not any(map(is_stamp, cells))
+
+
+def _has_readings(row: Row, anchor: int) -> bool:
+    """Whether a row under the header is data with a broken stamp, which must be counted and not skipped."""
+    return anchor < len(row) and bool(re.match(r"\d", row[anchor])) and any(map(is_number, row))
+
+
+def _aligned(names: Row, fields: int, sample: tuple[Row, ...], anchor: int) -> Row:
+    """The header's names over the right columns. R leaves out the name of its row numbers."""
+    names = tuple(unguarded(name) for name in (names[0].lstrip("# ") or names[0], *names[1:]))
+    width = max(map(len, sample), default=0)
+    if width == fields + 1 and anchor == 1 and TIME_WORDS.search(key_of(names[0])) and is_number(sample[0][0]):
+        return ("", *names)
+    return names + ("",) * (min(width, fields) - len(names))

@@ -1,0 +1,144 @@
+"""Which columns of a table say when a row starts and ends, and in which zone."""
+
+import re
+from typing import NamedTuple
+
+from aqcal.readers.spelling import CLOCK, DATE, WEEKDAY, is_number, is_stamp, key_of
+from aqcal.readers.tables.sheet import TIME_WORDS, Head
+
+_PARTS = [
+    re.compile(rf"(?:{names})(?:_(?:utc|gmt|lst|local|ending|beginning))*")
+    for names in (
+        "year|yyyy|yr|jahr|ano|anno|annee",
+        "month|mm|mon|mo|monat|mes|mese|mois",
+        "day|dd|dy|tag|dia|giorno|jour",
+        "hour|hh|hr|he|stunde|hora|ora|heure|uur|time",
+        "minute|min|mi|mn|minuto",
+        "second|sec|ss|sekunde",
+    )
+]
+_END = re.compile(r"(?:^|_)(?:end|ending|ende|endzeit|stop|to|until|bis|fin|off)(?:_|$)|(?:date|time)_?(?:end|to)|^end")
+_ASIDE = re.compile(r"local|lst|cloud|upload|receiv|insert|modif|updat|change|creat|server|export|gps|boot|calib")
+_NO_DATE = re.compile(r"uptime|elapsed|delta|duration|millis_since|update|valid|run_?time")
+_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?: ?([+-]\d{1,2}(?::?\d\d)?))?|(?<=date|time)(?:utc|gmt)")
+_CLOCK = re.compile(
+    rf"(?:(?:1899-12-3[01]|1900-01-01|1904-01-01) )?{CLOCK}(?: ?[-–] ?{CLOCK}| ?[a-z]{{1,4}}|[+-][\d:]+)?"
+)
+_DAY = re.compile(rf"(?:{WEEKDAY})?{DATE}")
+_ZONED = re.compile(r"\d:\d\d(?:\.\d+)? ?(?:z|utc|gmt|[+-]\d\d)")
+_TITLE_ZONE = re.compile(r"(?i)time ?zone\W+?((?:utc|gmt) ?[+-]\d[\d:]*|[+-]\d\d:?\d\d|[a-z]+/[a-z_/-]+|utc\b|gmt\b)")
+
+
+class TimeColumns(NamedTuple):
+    """The columns that together give each row's start, and those that give its end. Either may be none."""
+
+    start: tuple[int, ...] = ()
+    end: tuple[int, ...] = ()
+
+
+def find_time_columns(head: Head, free: list[int]) -> TimeColumns:
+    """The best stamps among the `free` columns: those that fix their zone come first, and local copies last."""
+    kinds = {at: kind for at in free if (kind := _kind(head, at))}
+    choices = [_with_clock(head, at, kinds, free) for at, kind in kinds.items() if kind != "clock"]
+    if parts := _parts(head, free):
+        choices.append(parts)
+
+    def rank(columns: tuple[int, ...]) -> tuple[bool, ...]:
+        key, kind = key_of(head.names[columns[0]]), kinds.get(columns[0])
+        is_zoned = kind in ("zoned", "unix") or bool(zone_in_header(head, columns))
+        has_clock = len(columns) not in (1, 3) or kind not in ("date", None)
+        return not TIME_WORDS.search(key), bool(_ASIDE.search(key)), not has_clock, not is_zoned, kind == "unix"
+
+    choices.sort(key=rank)
+    ends = [columns for columns in choices if _END.search(_words(head.names[columns[0]]))]
+    starts = [columns for columns in choices if columns not in ends]
+    if ends and starts and rank(starts[0])[:2] > rank(ends[0])[:2]:
+        starts = []
+    return TimeColumns(next(iter(starts), ()), next(iter(ends), ()))
+
+
+def zone_in_header(head: Head, columns: tuple[int, ...]) -> str | None:
+    """The zone that a header such as ``Date (UTC+8)`` or ``timeUtc`` states."""
+    text = " ".join(f"{head.names[at]} {head.units[at]}" for at in columns).lower()
+    found = _ZONE.search(text)
+    return (found[1] or "UTC") if found else None
+
+
+def zone_in_title(head: Head, pattern: str | None) -> str | None:
+    """The zone that a title row states, where `pattern` says or after the words "time zone"."""
+    found = re.search(pattern or _TITLE_ZONE, head.title) if head.titles else None
+    return found[found.lastindex or 0] if found else None
+
+
+def says_hour_ending(head: Head, columns: tuple[int, ...]) -> bool:
+    """Whether a title or header says that stamps close their interval."""
+    text = " ".join([head.title, *(head.names[at] for at in columns)])
+    return bool(re.search(r"(?i)(?:hour|time|period|interval)[ _-]?ending", text))
+
+
+def _words(name: str) -> str:
+    return key_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def _kind(head: Head, at: int) -> str | None:
+    """What most of a column's sampled cells are: zoned, stamp, date, clock, unix, serial or no time at all."""
+    cells, key = [cell.lower() for cell in head.cells(at)[:7]], key_of(head.names[at])
+    is_named = bool(TIME_WORDS.search(key)) and not _NO_DATE.search(key)
+    if not cells:
+        return "stamp" if key in ("time", "start", "end") else None
+    if is_number(cells[0]) and cells[0].count(".") < 2 and not is_named and (head.has_header or at):
+        return None
+    # 10.03.04 is a date or a time of day; the column's name tells which.
+    is_clock = bool(_PARTS[3].fullmatch(key) or key in ("zeit", "uhrzeit", "tijd")) and all(
+        re.fullmatch(r"\d\d?[.h]\d\d(?:\.\d\d)?", cell) for cell in cells
+    )
+    kinds = [_cell_kind(cell, is_named, is_clock) for cell in cells]
+    kind = max(kinds, key=kinds.count)
+    return kind or next((kind for kind in kinds if kind and is_named), None)
+
+
+def _cell_kind(cell: str, is_named: bool, is_clock: bool) -> str | None:
+    if _CLOCK.fullmatch(cell) and (":" in cell or is_clock):
+        return "clock"
+    if is_stamp(cell):
+        return "zoned" if _ZONED.search(cell) else "date" if _DAY.fullmatch(cell) else "stamp"
+    if re.fullmatch(r"(?:19|20)\d{6}(?:\.0)?", cell):
+        return "date"
+    if re.fullmatch(r"\d{9,19}(?:[.,]\d+)?|\d\.\d+e\+?(?:0?9|1\d)", cell):
+        return "stamp" if re.fullmatch(r"20[0-3]\d[01]\d[0-3]\d(?:[0-5]\d){1,3}", cell) else "unix"
+    return "serial" if is_named and re.fullmatch(r"[2-7]\d{4}(?:[.,]\d+)?", cell) else None
+
+
+def _with_clock(head: Head, at: int, kinds: dict[int, str], free: list[int]) -> tuple[int, ...]:
+    """A date column with the nearest column that holds its time of day, or hours and minutes."""
+    is_day = kinds[at] == "date" or all(re.search(r"[ T]00:00(:00)?$|^\d{5}(\.0)?$", cell) for cell in head.cells(at))
+    if not is_day or kinds[at] == "zoned":
+        return (at,)
+    is_end = bool(_END.search(_words(head.names[at])))
+    clocks = [other for other, kind in kinds.items() if kind == "clock"]
+
+    def distance(other: int) -> tuple[bool, bool, float]:
+        same_zone = zone_in_header(head, (other,)) == zone_in_header(head, (at,))
+        return bool(_END.search(_words(head.names[other]))) != is_end, not same_zone, abs(other - at - 0.1)
+
+    return (
+        (at, min(clocks, key=distance))
+        if clocks
+        else (at, *_named(head, [other for other in free if other != at], _PARTS[3:]))
+    )
+
+
+def _parts(head: Head, free: list[int]) -> tuple[int, ...]:
+    parts = _named(head, free, _PARTS)
+    return parts if len(parts) >= 3 else ()
+
+
+def _named(head: Head, free: list[int], patterns: list[re.Pattern[str]]) -> tuple[int, ...]:
+    """The first column for each pattern in turn, until one has none."""
+    found: list[int] = []
+    for pattern in patterns:
+        matches = [at for at in free if pattern.fullmatch(key_of(head.names[at])) and head.names[at] != "HR"]
+        if not matches:
+            break
+        found.append(matches[0])
+    return tuple(found)
