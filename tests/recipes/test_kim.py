@@ -22,8 +22,13 @@ from recipe_sensors import (
 )
 
 import aqcal
+from aqcal.prepare.roles import Cell
 from aqcal.recipes.kim2022.bands import band_edges
 from aqcal.recipes.kim2022.models import FORMS
+from aqcal.recipes.kim2022.study import malfunctions, rank, ranking
+from aqcal.recipes.tasks import Settings
+from aqcal.workflows.inputs import colocate
+from aqcal.workflows.recipe_inputs import tasks_of
 
 TRUTH = air(7, 10)
 LATER = air(4, 10, start=START + timedelta(days=90), seed=3)
@@ -155,3 +160,24 @@ def test_apply_flags_a_frozen_cell_and_answers_from_its_twin(fitted):
     values = fitted.apply(cube(LATER, (100, 199)))[115:200]
     assert values["no2_flag"].str.contains("stuck").all()
     assert applied_mae(values, LATER) < 0.15
+
+
+def test_the_papers_linear_winner_wins_on_its_authors_data(shared):
+    folder = shared / "data/tasks/empa-ac10"
+    tasks, _, _ = tasks_of(colocate(folder / "colocation.csv", folder / "reference.csv", average="10min"), {})
+    assert ranking([rank(task, Settings(quick=True)).scores for task in tasks])["model"][0] == "RLM 22"
+
+
+@pytest.mark.parametrize(("gas", "share"), [("no", 0.79), ("no2", 0.32)])
+def test_the_rule_finds_a_share_of_the_malfunctions_that_the_authors_labelled(shared, gas, share):
+    folder = shared / "data/tasks/empa-ac10"
+    field = colocate(
+        folder / "field.csv", folder / "field_reference.csv", average="10min", pollutant=[gas], check_agreement=False
+    )
+    (task,), _, _ = tasks_of(field, {})
+    (listed,), _, _ = tasks_of(field, {"malfunctions": folder / "faults.csv"})
+    cells = [Cell(f"{gas}_{twin} (mV)") for twin in "ab"]
+    found, labelled = (malfunctions(each, task.training, cells) for each in (task, listed))
+    logged = np.isfinite(task.training.signals.columns[cells[0].working])
+    assert found[logged & labelled].mean() == pytest.approx(share, abs=0.01)
+    assert found[logged & ~labelled].mean() < 0.005

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import polars as pl
 import pytest
-from recipe_sensors import START, air, electrochemical, errors, reference
+from recipe_sensors import START, air, electrochemical, errors, reference, tables
 
 import aqcal
 from aqcal.errors import Doubt, InputError
@@ -119,3 +119,11 @@ def test_a_short_record_and_a_field_without_a_reference_give_a_model_and_a_page(
     assert [source["name"] for source in summary["provenance"]["inputs"]] == ["field.csv"]
     assert str(tmp_path) not in json.dumps(summary)
     assert "Without --field-reference" in (tmp_path / "out/report.html").read_text()
+
+
+@pytest.mark.parametrize("recipe", ["zimmerman2018", "bush2022"])
+def test_a_field_without_humidity_is_noted_and_the_page_still_builds(recipe):
+    later = {"field": SENSOR.tail(48).drop("humidity (%)"), "field_reference": reference(TRUTH)}
+    calibration = aqcal.fit(SENSOR.head(80), reference(TRUTH), recipe=recipe, quick=True, **later)
+    assert any(note.startswith("--field lacks humidity (%)") for note in calibration.notes)
+    assert tables(calibration)["recipe-validation"].filter(model="RF")["Field"].item() is None

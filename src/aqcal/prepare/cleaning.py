@@ -17,7 +17,7 @@ FENCE = 1.5
 LARGEST_LOSS = 0.05
 FLAT_WINDOW = timedelta(hours=3)
 FLAT_SHARE = 0.1
-_FEWEST_FOR_SPREAD = 3
+_FEWEST_FOR_SPREAD = 6  # rows; the deviation of fewer is often small by chance
 
 
 def beyond(header: str, low: float | None, high: float | None) -> pl.Expr:
@@ -69,8 +69,8 @@ def outside_fences(values: Floats, rows: Mask) -> Mask:
 def flat_beside_reference(signal: Floats, reference: Floats, period: Period) -> Mask:
     """The rows of a malfunction as Kim et al. (2022) describe it: a flat raw signal while the reference varies.
 
-    A row is marked if it lies in any 3 h window in which the signal's standard deviation is under 10% of its
-    median over all windows, while the reference's, where known, is over half of its own median.
+    A row is marked if it lies in any window of 3 h, or six rows if that is longer, in which the signal's standard
+    deviation is under 10% of its median, while the reference's, where known, is over half of its own.
     """
     steps = max(_FEWEST_FOR_SPREAD, period.steps(FLAT_WINDOW))
     own, others = _rolling_spread(signal, steps), _rolling_spread(reference, steps)
@@ -83,7 +83,7 @@ def flat_beside_reference(signal: Floats, reference: Floats, period: Period) -> 
 
 def _rolling_spread(values: Floats, steps: int) -> Floats:
     series = pl.Series(values, nan_to_null=True)
-    least = max(_FEWEST_FOR_SPREAD, round(0.75 * steps))
+    least = steps // 2 + 1
     # A running sum leaves rounding noise behind a frozen signal, so equal ends of the range set an exact zero.
     frozen = series.rolling_max(steps, min_samples=least) == series.rolling_min(steps, min_samples=least)
     return (series.rolling_std(steps, min_samples=least) * ~frozen).to_numpy()

@@ -10,14 +10,11 @@ import numpy as np
 from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
 from aqcal.formula import Formula, evaluate
-from aqcal.formula import build as f
 from aqcal.formula.graph import walk
 from aqcal.models import default
-from aqcal.models.contract import Fit, Method, Model, Training
-from aqcal.models.validation import held_out_values, validated
-from aqcal.prepare.faults import fault_tests, healthy
+from aqcal.models.contract import Fit, Method, Training
+from aqcal.models.validation import guarded, held_out_values, validated
 from aqcal.progress import track
-from aqcal.quantities import Header
 from aqcal.recipes.tasks import Task, title_of
 from aqcal.scoring.splits import Split, holdout
 
@@ -94,21 +91,6 @@ def kept_fit(name: str, candidate: Candidate, training: Training, fit_on: Mask |
         facts = {**model.facts, "equation_mae": model.facts["validation_mae"]}
         model = replace(model, equation=fit.model.value, facts=facts)
     return replace(fit, model=model)
-
-
-def guarded(model: Model, training: Training) -> Model:
-    """The model, reading a channel as missing while it fails aqcal's fault tests, and with a flag that says so."""
-    own = {
-        header: x
-        for header, x in training.signals.columns.items()
-        if header in model.inputs and Header.parse(header).channel != "station"
-    }
-    tests = fault_tests(replace(training.signals, columns=own), training.paired)
-    channels = {f.signal(header).key: healthy(header, found) for header, found in tests.items()}
-    model = model.rewritten(lambda part: channels.get(part.key, part) if part.op == "signal" else part)
-    names = dict.fromkeys(name for found in tests.values() for name in found)
-    flags = {name: f.any_of([found[name] for found in tests.values() if name in found]) for name in names}
-    return replace(model, flags={**model.flags, **flags})
 
 
 def counted(fit: Fit, training: Training, reasons: Mapping[str, Mask]) -> Fit:

@@ -11,6 +11,7 @@ import polars as pl
 from aqcal.arrays import Floats
 from aqcal.errors import Doubt, InputError
 from aqcal.models.contract import Training
+from aqcal.prepare.roles import roles_of
 from aqcal.quantities import Header, conversion_factor, label
 from aqcal.readers import Dataset, read, read_intervals
 from aqcal.recipes.tasks import Stay, Task, title_of
@@ -68,11 +69,8 @@ class _Reading:
         return table
 
     def station(self, source: Any, site: str | None) -> Dataset:
-        options = {name: self.colocation.options.get(name) for name in ("timezone", "date_order", "column")}
-        options |= {"reference_timezone": self.colocation.options.get("reference_timezone")}
-        dataset = self.noted(
-            read(source, role="reference", **reference_options(options | {"reference_site": site and [site]}))
-        )
+        layout = {"reference_format": None, "reference_stamps": None, "reference_site": site and [site]}
+        dataset = self.noted(read(source, role="reference", **reference_options({**self.colocation.options, **layout})))
         if len(dataset.devices) > 1:
             raise Doubt(
                 f"{dataset.label} holds {len(dataset.devices)} sites ({', '.join(dataset.devices[:8])}). "
@@ -98,16 +96,12 @@ class _Reading:
             options["field"],
             options.get("field_reference"),
             average=str(self.colocation.period),
-            signals=self._named_signals(),
             check_agreement=False,
             **reading,
         )
         for dataset in paired.sides.datasets:
             self.noted(dataset)
         return dict(by_device(paired.sides.sensor_table)), paired
-
-    def _named_signals(self) -> list[str]:
-        return list({name: None for training in self.colocation.trainings for name in training.signals.columns})
 
 
 def tasks_of(colocation: Colocation, options: Mapping[str, Any]) -> tuple[list[Task], list[Path], list[str]]:
@@ -146,6 +140,10 @@ def tasks_of(colocation: Colocation, options: Mapping[str, Any]) -> tuple[list[T
         reading.notes += [
             f"{option} has nothing for {title_of(training)}." for option, lacks in lacking.items() if lacks
         ]
+        if away is not None and (absent := training.signals.columns.keys() - away.signals.columns.keys()):
+            reading.notes.append(
+                f"--field lacks {', '.join(sorted(absent))}, so a model that needs it has no score there."
+            )
         tasks.append(task)
     if later and not any(task.field for task in tasks):
         raise InputError(
@@ -159,7 +157,7 @@ def _field_training(
     home: Training, rows: pl.DataFrame, paired: Colocation | None, colocation: Colocation
 ) -> Training | None:
     """The device's means in the field. The rows that were fitted on, and any across a swap, have no truth."""
-    if not set(home.signals.columns) <= set(rows.columns):
+    if set(roles_of(home.signals.columns, home.target.name).own_headers).isdisjoint(rows.columns):
         return None
     device, target = home.signals.device, home.target
     if paired is None:
@@ -176,7 +174,7 @@ def _field_training(
     swaps = np.array(colocation.log.swaps(device, home.signals.columns), dtype=signals.time.dtype)
     same_cell = np.isin(np.searchsorted(swaps, signals.time, "right"), np.searchsorted(swaps, fitted[:1], "right"))
     fresh = same_cell & ~np.isin(signals.time, fitted) & signals.logged
-    columns = {name: signals.columns[name] for name in home.signals.columns}
+    columns = {name: signals.columns[name] for name in home.signals.columns if name in signals.columns}
     return Training(replace(signals, columns=columns), target, truth, home.zone).only(fresh) if fresh.any() else None
 
 

@@ -43,14 +43,14 @@ def fold_study(method: Method, training: Training, folds_of: Callable[[int], Seq
     return pl.DataFrame({"folds": FOLD_COUNTS, "rmse": errors})
 
 
-def length_study(methods: Mapping[str, Method], training: Training, usable: Mask) -> pl.DataFrame:
+def length_study(methods: Mapping[str, Method], training: Training, usable: Mask, fewest: int) -> pl.DataFrame:
     """The test ``mae`` of each ``model`` and ``layout`` against the ``weeks`` trained on.
 
     Training grows a week at a time, up to eight, while 48 hours are left to test on. A record under five
-    weeks grows by a fifth of its length.
+    weeks grows by a fifth of its length, and by at least the `fewest` rows that a fit needs.
     """
     period, count = training.signals.period, int(usable.sum())
-    stride = min(period.steps(WEEK), count // 5)
+    stride = max(fewest, min(period.steps(WEEK), count // 5))
     longest = min(MOST_WEEKS * stride, count - min(period.steps(SHORTEST_TEST), stride))
     rows = [
         {
@@ -61,7 +61,7 @@ def length_study(methods: Mapping[str, Method], training: Training, usable: Mask
         }
         for name, method in methods.items()
         for layout, split_of in LAYOUTS.items()
-        for size in range(stride, longest + 1, stride)
+        for size in range(stride, max(stride, longest) + 1, stride)
     ]
     return pl.DataFrame(rows)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import polars as pl
 
 from aqcal.quantities import label
@@ -75,8 +74,6 @@ def _design_figures(study: ZimmermanStudy) -> list[Block]:
     ]
     if study.drift is not None:
         caption = "The reference after its drift from the background station is removed, and that drift."
-        if (known := np.isfinite(study.drift[training.paired]).mean()) < 1:
-            caption += f" It is known for {known:.0%} of the rows; the others are left as they were."
         blocks.append(over_time(caption, training, {"Drift removed": study.drift}))
     if study.lab_steps is not None:
         caption = "LAB: the level of each gas step against the mean signal of its last five minutes."

@@ -75,11 +75,10 @@ def run(tasks: Sequence[Task], settings: Settings) -> tuple[list[ZimmermanStudy]
 
 def study(task: Task, settings: Settings) -> ZimmermanStudy:
     """Train LAB, MLR, the forest and the hybrid on the paper's split, and validate each."""
-    training, drift = levelled(task.colocation, settings)
-    in_laboratory = within_table(task.lab_steps, training.signals)
-    training = training.only(~in_laboratory)
-    field = task.field_training
-    roles, notes = usable_roles(training)
+    in_laboratory = within_table(task.lab_steps, task.training.signals)
+    roles, notes = usable_roles(task.training.only(~in_laboratory))
+    training, drift = _levelled(task.colocation, settings, notes)
+    training, field = training.only(~in_laboratory), task.field_training
     own, weather = twin_terms(roles.own[:1]), column_terms(roles.weather)
     terms = cell_terms(cell for twins in roles.own + roles.others for cell in twins) | weather
     features, linear = list(terms.values()), own | weather
@@ -139,7 +138,7 @@ def study(task: Task, settings: Settings) -> ZimmermanStudy:
         lab_steps=lab_steps,
         tuning=search.table,
         folds=analyses.fold_study(study_forest, trained, folds),
-        lengths=analyses.length_study({"MLR": line, "RF": study_forest}, training, usable),
+        lengths=analyses.length_study({"MLR": line, "RF": study_forest}, training, usable, len(terms) + 2),
         own=[name for name, term in terms.items() if set(inputs([term])) <= set(roles.own_headers)],
         importance=_importance(tuned, terms, training, split.test) if is_scored else None,
         bins=analyses.binned_forest(tuned, training, split.test) if is_scored else None,
@@ -147,7 +146,7 @@ def study(task: Task, settings: Settings) -> ZimmermanStudy:
     )
 
 
-def levelled(stay: Stay, settings: Settings) -> tuple[Training, Floats | None]:
+def _levelled(stay: Stay, settings: Settings, notes: list[str]) -> tuple[Training, Floats | None]:
     """The training with its reference's drift from the background station removed, and that drift."""
     training, signals = stay.training, stay.training.signals
     if stay.background is None or training.target.quantity not in DRIFTING:
@@ -155,6 +154,10 @@ def levelled(stay: Stay, settings: Settings) -> tuple[Training, Floats | None]:
     drift = reference_drift(
         signals.time, training.truth, stay.background, signals.period, zone=training.zone, serviced=settings.serviced
     )
+    if (unknown := np.isnan(drift[training.paired]).mean()) > 0:
+        notes.append(
+            f"The background station does not cover {unknown:.0%} of the rows, whose reference is left as it was."
+        )
     return replace(training, truth=training.truth - np.nan_to_num(drift)), drift
 
 
