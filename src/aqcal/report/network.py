@@ -65,10 +65,25 @@ def network_page(summary: Mapping[str, Any], evidence: Sequence[Evidence]) -> Pa
     return Page("Network correction", subtitle, [*sections, reading_section(summary)])
 
 
+def saved_page(summary: Mapping[str, Any]) -> Page:
+    """What a saved model can still tell, without the readings that it was fitted on."""
+    sections = []
+    for checked in summary["validation"]:
+        target = Header(checked["pollutant"], checked["unit"])
+        rows = [row for row in summary["results"] if row["pollutant"] == target.name]
+        blocks = [_verdict(summary, target, rows, checked), *_sensors(target, rows), *left_out_blocks(summary, target)]
+        sections.append(Section(label(target.name), blocks))
+    return Page(
+        "Network correction",
+        f"From a saved model of {summary['average']} means.",
+        [*sections, reading_section(summary)],
+    )
+
+
 def sensor_map(target: Header, rows: Rows, sensors: Sites, stations: Sites) -> Figure:
     """The map, with each corrected sensor's mean."""
     means, marked = {row["device"]: row["mean"] for row in rows}, {row["device"] for row in rows if row["problem"]}
-    caption = "Stations, and sensors by their mean corrected value. Sensors may cover different dates."
+    caption = "Stations, and sensors (dots) by their mean corrected value. Sensors may cover different dates."
     return network_map(caption, means, marked, sensors, stations, title=f"Mean {target.label}")
 
 
@@ -108,10 +123,11 @@ def _verdict(summary: Mapping[str, Any], target: Header, rows: Rows, checked: Ma
         points.append(f"To look at: {listing(troubled)}.")
     if left_out:
         points.append(f"Not corrected: {listing(left_out)}.")
-    points.append(
-        "Local peaks are kept. A local excess that lasts for days cannot be told from a sensor's own offset and is "
-        "removed with it, so check the offsets below before you call a place clean."
-    )
+    if "recipe" not in summary:
+        points.append(
+            "Local peaks are kept. A local excess that lasts for days cannot be told from a sensor's own offset and "
+            "is removed with it, so check the offsets below before you call a place clean."
+        )
     headline = f"{len(rows):,} of {count(len(rows) + len(left_out), 'sensor')} corrected for {label(target.name)}"
     return Verdict(headline, "bad" if not rows else "good" if checked["validated"] else "warn", points)
 
@@ -124,7 +140,7 @@ def _sensors(target: Header, rows: Rows) -> list[Block]:
     names |= {"mean": f"after ({unit})", "offset": f"offset_removed ({unit})", "mae": f"expected_error ({unit})"}
     names |= {"km": "nearest_station (km)", "rows": "values", "withheld": "withheld"}
     table = pl.DataFrame(
-        [{shown: row[name] for name, shown in names.items()} for row in rows], infer_schema_length=None
+        [{shown: row.get(name) for name, shown in names.items()} for row in rows], infer_schema_length=None
     )
     table = table.select(column for column in table if column.count())
     caption = (
@@ -151,7 +167,10 @@ def _hidden(found: Evidence, checked: Mapping[str, Any]) -> list[Block]:
         ]
         for name, title in {"raw": "Uncorrected", "corrected": "Corrected"}.items():
             if pairs[name].is_finite().any():
-                axes = {"x_title": f"Hidden station ({label(unit)})", "y_title": f"{title} ({label(unit)})"}
+                axes: dict[str, Any] = {
+                    "x_title": f"Hidden station ({label(unit)})",
+                    "y_title": f"{title} ({label(unit)})",
+                }
                 blocks.append(
                     scatter(f"{title} sensors against the hidden station.", pairs["truth"], pairs[name], **axes)
                 )

@@ -145,12 +145,18 @@ def _scored(pairs: pl.DataFrame) -> dict[str, Any]:
 def _validation(part: _Pollutant) -> dict[str, Any]:
     """The error at hidden stations: of the sensors beside them if there are any, else of the background alone."""
     layout, pairs, unit = part.layout, part.pairs, part.target.unit
-    stations = [
+    stations: list[dict[str, Any]] = [
         {"station": name, "km": hidden.match.mean_km, "rows": rows, "mae": mae(hidden.background, hidden.truth)}
         for name in sorted({name for match in layout.matches.values() for name in match.weights})
         if (hidden := layout.hidden(name)) and (rows := int(np.isfinite(hidden.truth + hidden.background).sum()))
     ]
-    facts = {"pollutant": part.target.name, "unit": unit, "method": "none", "mae_before": None, "mae": None}
+    facts: dict[str, Any] = {
+        "pollutant": part.target.name,
+        "unit": unit,
+        "method": "none",
+        "mae_before": None,
+        "mae": None,
+    }
     if pairs.height:
         groups = pairs.partition_by("station", "device", "km", as_dict=True)
         sensors = [
@@ -217,7 +223,7 @@ def _mark_outliers(lines: Sequence[dict[str, Any]]) -> None:
     if np.isfinite(shares).sum() < 3:
         return
     apart = shares - np.nanmedian(shares)
-    limit = max(0.25, 3 * robust_sd(apart))
+    limit = np.clip(3 * robust_sd(apart), 0.25, 0.75)
     for line, share in zip(lines, apart, strict=True):
         if abs(share) > limit and not line["problem"]:
             line["problem"] = (

@@ -65,12 +65,12 @@ class StationFiles:
         if table.height:
             busiest = table.filter(pl.col("device") == table["device"].mode().min())
             fitted_to(period, times_of(busiest), self.dataset.label)
-        stations = Stations.from_means(average(table, period), target, period, self.station_sites)
+        means = average(table, period)
         for event in log.events:
-            if event.kind == "exclude" and event.device in stations.series and event.touches(str(target)):
-                rows = overlapping(period.start(stations.numbers), period, [(event.start, event.end)])
-                stations.series[event.device][rows] = np.nan
-        return stations
+            if event.kind == "exclude" and event.device and event.touches(str(target)):
+                during = pl.Series(overlapping(times_of(means), period, [(event.start, event.end)]))
+                means = means.filter(~(during & (means["device"] == event.device)))
+        return Stations.from_means(means, target, period, self.station_sites)
 
 
 def read_stations(
@@ -167,7 +167,7 @@ def station_feed(
 
 
 def _by_device(stored: Mapping[str, Any], names: Mapping[str, str | None]) -> dict[str, Any]:
-    return {device: stored[name] for device, name in names.items() if name in stored}
+    return {device: stored[name] for device, name in names.items() if name is not None and name in stored}
 
 
 def station_weights(

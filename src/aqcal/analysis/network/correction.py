@@ -124,9 +124,12 @@ def network_model(response: Response, trust: Trust, setting: Setting, *, pooled:
     kept = whole + (1 - whole) * share
     change = kept * departure + trust.smoothing * (1 - share) * _jitter(response, response.anomaly - whole * departure)
 
-    padded = f.maximum(background, 0) + response.pad
+    clean = f.maximum(background, 0)  # a monitor's noise can take it below zero
+    padded = clean + response.pad
     scale = padded if response.is_ratio else 1.0
-    blended = _with_peak_gain(background + (padded * (f.exp(change) - 1) if response.is_ratio else change), response)
+    blended = (
+        _with_peak_gain(clean + padded * (f.exp(change) - 1), response) if response.is_ratio else background + change
+    )
     no_station, no_level = f.missing(background), f.missing(response.level)
     value = f.maximum(f.where(no_station, response.alone, blended), 0)
 
@@ -183,8 +186,6 @@ def _jitter(response: Response, anomaly: Formula) -> Formula:
 
 def _with_peak_gain(value: Formula, response: Response) -> Formula:
     """Above the background's usual range, add to it at no more than the gain measured in the most polluted hours."""
-    if not response.is_ratio:
-        return value
     knee = f.maximum(response.background, response.high)
     return f.minimum(value, knee) + f.maximum(value - knee, 0) * f.minimum(response.peak_gain, 1)
 

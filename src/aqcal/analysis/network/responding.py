@@ -48,10 +48,10 @@ def fit_response(training: Training) -> tuple[Response, Floats]:
     anomaly, hours = matrix([found.anomaly, local_hour(training.zone)], training.signals).T
     spread = max(robust_sd(anomaly[rows & found.calm[hours.astype(int)]]), 1e-6)
     absent = [f.missing(f.signal(name)) for name in inputs([found.residual]) if name != station_header(target)]
-    parts = {name: getattr(found, name) for name in ("reading", "residual", "level", "alone", "peak_gain")}
-    fallback, *guarded = health.guarded([f.any_of(absent) & ~f.missing(reading), *parts.values()])
-    flags = {**health.flags, "fallback": fallback}
-    return replace(found, **dict(zip(parts, guarded, strict=True)), spread=spread, flags=flags), anomaly
+    parts = [f.any_of(absent) & ~f.missing(reading), reading, found.residual, found.level, found.alone, found.peak_gain]
+    fallback, reading, residual, level, alone, peak_gain = health.guarded(parts)
+    found = replace(found, reading=reading, residual=residual, level=level, alone=alone, peak_gain=peak_gain)
+    return replace(found, spread=spread, flags={**health.flags, "fallback": fallback}), anomaly
 
 
 def _no2(roles: Roles, target: Header) -> Twins:

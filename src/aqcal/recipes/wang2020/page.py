@@ -21,7 +21,7 @@ _AGAINST = {"laboratory": "laboratory-calibrated values", "station": "the neares
 def wang_page(summary: Mapping[str, Any], study: Study) -> Page:
     """The report of ``network --recipe wang2020``."""
     rows = summary["results"]
-    parts = {
+    parts: dict[str, list[Block]] = {
         "Result": [_verdict(summary, study, rows)],
         "Sensors and their stations": _matching(summary, study, rows),
         "Three models compared": _comparison(study),

@@ -28,11 +28,15 @@ def network_map(
         look = {"mode": "markers", "marker": marker, "hoverinfo": "text"}
         return {"x": floats(x), "y": floats(y), "name": name, "hovertext": list(sites)} | look
 
-    dot = {"size": 6 if small else 12, "color": floats([values[name] for name in shown]), "coloraxis": "coloraxis"}
+    dot = {
+        "size": 6 if small else 12,
+        "color": np.array([values[name] for name in shown], dtype=float),
+        "coloraxis": "coloraxis",
+    }
     data = [
         trace("Station", stations, {"symbol": "triangle-up", "size": 15, "color": style.INK}),
         trace("Sensor", shown, dot | {"line": {"color": style.GREY, "width": 0 if small else 1}})
-        | {"hovertext": [f"{name}: {number(values[name])}" for name in shown]},
+        | {"hovertext": [f"{name}: {number(values[name])}" for name in shown], "showlegend": False},
         trace(
             "To look at",
             {name: site for name, site in shown.items() if name in marked},
