@@ -108,6 +108,12 @@ def test_only_sensors_beside_the_same_reference_are_compared():
     assert verdict([copies[0], elsewhere], "epa-targets").reason.startswith("one sensor only")
 
 
+def test_an_extrapolated_uncertainty_says_so():
+    found = verdict(fleet(air(level=30), "no2 (ppb)", gains=[1.1], noise=0), "eu2008-indicative")
+    assert found.status == "met"
+    assert criterion(found, "Unc").finding.endswith("200 µg/m³ is 20% (extrapolated), needed ≤ 25%")
+
+
 def test_bounds_are_inclusive_and_either_error_will_do():
     assert verdict(fleet(air(level=10), gains=[1.35] * 3, noise=0), "epa-targets").status == "met"
     error = criterion(verdict(fleet(air(level=100), gains=[1.2] * 3), "epa-targets"), "Pooled RMSE")

@@ -60,7 +60,8 @@ def agreement_section(means: Sequence[Comparison], drawn: Mapping[str, Compariso
         figures.target("Target: inside the circle beats the reference's own mean", scores, group=group, label="device"),
         figures.taylor("Taylor: nearer the star is better; bias is not shown", scores, group=group, label="device"),
         figures.bland_altman(
-            "Bland–Altman: the error against the level, with its mean and 95% limits",
+            "Bland–Altman: the error against the level, with its mean and 95% limits"
+            + (", for the three devices above" if len(drawn) < len(means) else ""),
             y,
             x,
             x_title=f"Mean of sensor and reference ({unit})",
@@ -203,6 +204,8 @@ def _interval_table(results: Lines, pollutant: str, unit: str, means: str) -> Ta
         for line in results
     ]
     caption = f"Metrics of {means}. In brackets: 95% confidence intervals, from resampling blocks of whole days."
+    if any(line["coverage"] is not None for line in results):
+        caption += " The last column is the share of reference values inside the values' own interval."
     undefined = "; ".join(dict.fromkeys(line["undefined"] for line in results if line["undefined"]))
     caption += f" Some are undefined: {undefined}." if undefined else ""
     return Table(f"{pollutant}_main_metrics", caption, _with_units(named_devices(rows), unit))

@@ -101,13 +101,17 @@ def criteria(verdicts: Verdicts, name: str, caption: str, *, advisory: bool = Tr
     """Every criterion of these verdicts, for the device that does worst on it."""
     is_fleet = _is_fleet(verdicts)
     is_air = any(verdict["standard"] in ABOUT_THE_AIR for verdict in verdicts)
+
+    def worst(criterion: Mapping[str, Any]) -> str:
+        return f"worst: {criterion['device']}" if is_fleet and criterion["device"] else ""
+
     rows = [
-        {"standard": verdict["title"], "criterion": prefix + shown["criterion"] + _MARKS[shown["basis"]]}
-        | ({"worst_device": criterion["device"]} if is_fleet else {})
+        {"standard": verdict["title"].removeprefix("Air: ")}
+        | {"criterion": prefix + shown["criterion"] + _MARKS[shown["basis"]]}
         | {"sensor" if is_air else "value": shown["value"]}
         | ({"reference": shown["reference"]} if is_air else {})
         | {"needed": shown["needed"], "result": criterion["status"] if not prefix else None}
-        | {"note": "; ".join(filter(None, ["advisory" * shown["advisory"], shown["note"]]))}
+        | {"note": "; ".join(filter(None, ["advisory" * shown["advisory"], shown["note"], worst(shown)]))}
         for verdict in verdicts
         for criterion in verdict["criteria"]
         for prefix, shown in (("", criterion), ("or ", criterion.get("alternative")))

@@ -9,7 +9,7 @@ from aqcal.records.clock import DAY, HOUR
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.standards.trial import Trial, side_by_side
 from aqcal.scoring.standards.uncertainty import Uncertainty, between_sensors
-from aqcal.scoring.standards.verdicts import TOO_LOW, Criterion, amount
+from aqcal.scoring.standards.verdicts import EXTRAPOLATED, TOO_LOW, Criterion, amount
 
 Mean: TypeAlias = Literal["hour", "8h", "day"]
 
@@ -62,7 +62,7 @@ def at_limit(
     if not obstacle and w <= trial[bound] and found.line.slope < trial["aqcal.slope"]:
         obstacle = f"the sensor hardly follows the reference (slope {found.line.slope:.2f}), so a low W means nothing"
     notes = {
-        f"extrapolated: {reached}": highest < level and not obstacle,
+        f"{EXTRAPOLATED}: {reached}": highest < level and not obstacle,
         "the reference's uncertainty explains all the scatter": found.excess_variance < 0,
         f"correction of {found.correction.terms.replace('both', 'slope and intercept')}": found.correction.terms
         != "none",

@@ -74,7 +74,7 @@ def _by_year(trial: Trial, device: str, period: str, level: str, series: Series)
     limit, name = trial[level], _title(trial, period, level)
     bound = f"{period}_allowed" if period in _COUNTED else level
     for year, rows in each_year(series.dates):
-        dates, own, reference = (values[rows] for values in series)
+        dates, own, reference = series.dates[rows], series.sensor[rows], series.reference[rows]
         if not (share := 100 * np.isfinite(own).sum() / (days_in(year) * own[0].size)):
             continue
         value, theirs = (_statistic(trial, period, dates, values, limit) for values in (own, reference))

@@ -135,7 +135,8 @@ class Trial:
 
     def lone_sensor(self, title: str) -> list[Criterion]:
         """What stands in for agreement between sensors where there is only one, unless the user allows one."""
-        return [Criterion(name=title, doubt="one sensor only")] if self["sensors"] > 1 else []
+        doubt = "one sensor only" + (" beside each reference" if len(self.groups) > 1 else "")
+        return [Criterion(name=title, doubt=doubt)] if self["sensors"] > 1 else []
 
 
 def side_by_side(sensors: Sequence[Comparison]) -> tuple[Floats, Floats]:

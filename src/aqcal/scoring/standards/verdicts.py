@@ -12,6 +12,7 @@ from aqcal.scoring.standards.thresholds import Threshold
 Status: TypeAlias = Literal["met", "not met", "not assessable"]
 
 TOO_LOW = "concentrations too low"
+EXTRAPOLATED = "extrapolated"
 
 _SEVERITY = {"met": 0, "not assessable": 1, "not met": 2}
 _SLACK = 1e-9  # so that a value on an inclusive bound is not failed by a rounding error
@@ -101,7 +102,8 @@ class Criterion:
             return self.doubt or f"{self.name} is undefined: too few pairs, or a constant series"
         # Show as many digits as it takes to tell the value from a bound that it misses.
         digits = next((n for n in (3, 4, 5) if float(f"{self.value:.{n}g}") not in (self.low, self.high)), 6)
-        text = f"{self.name} is {amount(self.value, self.unit, digits)}, needed {self.needed}"
+        value = amount(self.value, self.unit, digits) + (f" ({EXTRAPOLATED})" if EXTRAPOLATED in self.note else "")
+        text = f"{self.name} is {value}, needed {self.needed}"
         text = f"{self.note}: {text}" if self.note == TOO_LOW else text
         return f"{text}; or {self.alternative.finding}" if self.alternative else text
 
