@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from aqcal.analysis.explain.importance import partial_dependence, permutation_importance
-from aqcal.analysis.explain.mixing import CLOCK, Mixer
+from aqcal.analysis.explain.mixing import CLOCK, LEVEL, Mixer
 from aqcal.analysis.explain.shapley import shapley
 from aqcal.analysis.explain.terms import equation_of
 from aqcal.formula import build as f
@@ -65,7 +65,7 @@ def test_the_default_models_values_are_those_of_shaps_kernel_explainer():
         rows = {
             name: (at[:, None].astype(int) + past).ravel() for name, at in zip(found.players, sources.T, strict=True)
         }
-        time = signals.time[rows.pop(CLOCK)]
+        time = signals.time[rows.pop(CLOCK, rows[found.players[0]])]
         copied = replace(signals, time=time, columns={name: signals.columns[name][at] for name, at in rows.items()})
         return evaluate(model.value, copied)[len(past) - 1 :: len(past)]
 
@@ -107,6 +107,12 @@ def test_values_add_up_where_a_mix_has_no_value():
     signals = signals_of({"a": np.arange(30) + 2, "b": np.arange(30) * 0.99})
     found = shapley(Mixer(f.log(A - B), signals))
     assert_allclose(found.base + found.values.sum(axis=1), found.prediction)
+
+
+def test_a_slow_level_of_many_signals_is_a_player_of_its_own():
+    found = shapley(Mixer(2 * A - f.rolling(A + B + C, "median", 240), NOISE))
+    assert found.players == ["a", "b", "c", LEVEL]
+    assert_allclose(found.values, (found.readings - found.readings.mean(axis=0)) * [2, 0, 0, -1], atol=1e-12)
 
 
 def test_grouped_signals_are_one_player():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from colocations import particles, signals_of, training_of
 
+import aqcal
 from aqcal.errors import InputError
 from aqcal.formula import evaluate
 from aqcal.formula.graph import inputs, walk
@@ -15,7 +16,7 @@ from aqcal.models import catalog
 from aqcal.models.entry import Entry
 from aqcal.models.linear import line_of
 from aqcal.scoring.metrics import mae
-from aqcal.storage.model_file import ModelFile, read_model, write_model
+from aqcal.storage.model_file import ModelFile, write_model
 
 every_model = pytest.mark.parametrize("name", catalog.NAMES)
 FIELD = particles(120, seed=1)
@@ -64,9 +65,7 @@ def test_later_rows_do_not_change_a_value(name):
 def test_it_saves_and_reloads_identically(name, tmp_path):
     model = fitted(name).model
     write_model(ModelFile([Entry("unit", model)], FIELD.signals.period), tmp_path / "model.aqcal")
-    assert_same(
-        read_model(tmp_path / "model.aqcal").entries[0].model.predict(FIELD.signals), model.predict(FIELD.signals)
-    )
+    assert_same(aqcal.load(tmp_path).contents.entries[0].model.predict(FIELD.signals), model.predict(FIELD.signals))
 
 
 @every_model
@@ -76,6 +75,12 @@ def test_a_row_without_the_signal_is_withheld_with_a_flag(name):
     found = fitted(name).model.predict(FIELD.signals.with_columns({"pm25 (ug/m3)": reading}))
     assert np.isnan([found.value[40], found.low[40], found.high[40]]).all()
     assert any(marks[40] for marks in found.flags.values())
+
+
+@every_model
+def test_a_frozen_signal_is_withheld(name):
+    found = fitted(name).model.predict(FIELD.signals.with_columns({"pm25 (ug/m3)": np.full(120, 31.7)}))
+    assert np.isnan(found.value[-1]) and found.flags["stuck"][-1]
 
 
 @every_model
@@ -112,7 +117,7 @@ def test_a_hybrid_passes_the_forests_ceiling_and_says_so(name):
 
 
 def test_the_kappa_model_finds_the_simulated_growth():
-    damp = signals_of({"pm25 (ug/m3)": [1.5 * 20 * (1 + 0.3 / 1.65 * 9), 30], "humidity (%)": [90, 0]})
+    damp = signals_of({"pm25 (ug/m3)": 30 * (1 + 0.3 / 1.65 * np.array([9, 1])), "humidity (%)": [90, 50]})
     np.testing.assert_allclose(fitted("kappa").model.predict(damp).value, 20, rtol=0.02)
 
 

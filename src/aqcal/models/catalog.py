@@ -12,7 +12,7 @@ from aqcal.models.kappa import fitted_growth
 from aqcal.models.sklearn_trees import boosting, forest
 from aqcal.models.support_vectors import svr
 from aqcal.models.terms import every_signal, own_signal, own_signal_and_weather
-from aqcal.models.validation import validated
+from aqcal.models.validation import guarded, validated
 
 
 @dataclass(frozen=True)
@@ -79,4 +79,4 @@ def _learn(name: str, training: Training) -> Fit:
         model = replace(model, equation=_METHODS[name](training), facts=facts)
     if name in _HYBRIDS:
         model = replace(model, flags={**model.flags, "linear_branch": hybrid.line_answers(model.value)})
-    return replace(fit, model=model)
+    return replace(fit, model=guarded(model, training))

@@ -10,11 +10,15 @@ from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.formula.evaluate import Program, look_back
 from aqcal.formula.graph import inputs, rewrite, walk
-from aqcal.formula.operations import BY_COLUMN
+from aqcal.formula.operations import BY_COLUMN, LOOK_BACK
 from aqcal.records.signals import Signals
 
 CLOCK = "time"
 """The player for whatever a model reads from the clock: the hour, the weekday or the sensor's age."""
+LEVEL = "tracked level"
+"""The player for a slow level that a model tracks from many signals at once, as a network model does."""
+_OVERHEAD = 20  # the work of laying out one mix
+_LONG_MEMORY = 100  # rows
 _ROWS_AT_ONCE = 1 << 17
 
 
@@ -33,11 +37,9 @@ class Mixer:
     Attributes
     ----------
     players : list of str
-        The headers or group names, then `CLOCK` if the formula reads the time.
+        The headers or group names, then `CLOCK` if the formula reads the time, then `LEVEL` if it tracks one.
     value : array
         The formula on the real rows.
-    cost : float
-        The work for one row, in steps down a tree.
     """
 
     def __init__(self, formula: Formula, signals: Signals, groups: Mapping[str, Sequence[str]] | None = None) -> None:
@@ -46,7 +48,7 @@ class Mixer:
         timed = any(part.op == "days" for part in walk([formula]))
         self.players = list(dict.fromkeys([*self._headers.values(), *[CLOCK] * timed]))
         self.value = evaluate(formula, signals)
-        self.cost = sum(map(_cost, walk([formula])))
+        self._shown = {CLOCK: f.days() % 1 * 24}
 
         self._owner = {header: self.players.index(name) for header, name in self._headers.items()}
         self._signals = signals.with_columns({header: evaluate(f.signal(header), signals) for header in self._owner})
@@ -62,8 +64,16 @@ class Mixer:
         shown = []
         for player in self.players:
             own = [f.signal(header) for header, name in self._headers.items() if name == player]
-            shown.append(own[0] - own[1] if len(own) == 2 else own[0] if own else f.days() % 1 * 24)
+            shown.append(own[0] - own[1] if len(own) == 2 else own[0] if own else self._shown[player])
         return matrix(shown, self._signals)
+
+    def work(self, mixes: int) -> float:
+        """The work for so many mixes of the same two rows, in steps down a tree."""
+        splices = (
+            min(mixes, 2 ** len(self._owners(memory)) - 2) * look_back([memory]) * _cost([memory])
+            for memory in self._memories.values()
+        )
+        return mixes * (_OVERHEAD + _cost(self._program.formulas)) + sum(splices)
 
     def __call__(self, sources: Ints) -> Floats:
         """The formula's value with player j read from row ``sources[..., j]``."""
@@ -103,11 +113,17 @@ class Mixer:
         return sorted({self._owner[header] for header in inputs([formula])})
 
     def _pinned(self, formula: Formula) -> Formula:
-        """The node, with the clock, a baseline or a test that withholds a value as a column that one player owns."""
+        """The node; but the clock, a baseline, a level or a withholding test becomes one player's column."""
         if formula.op == "days":
             return self._column(formula, self.players.index(CLOCK))
         if formula.op == "airpls":  # a baseline is drawn through the whole record, so there is no past to splice
             return self._column(formula, self._owners(formula)[0])
+        is_long = formula.op in LOOK_BACK and LOOK_BACK[formula.op](**formula.settings) > _LONG_MEMORY
+        if is_long and len(self._owners(formula)) > 2:  # splicing weeks of every signal would take hours
+            self.players += [LEVEL] * (LEVEL not in self.players)
+            column = self._column(formula, self.players.index(LEVEL))
+            self._shown.setdefault(LEVEL, column)
+            return column
         if formula.op != "where" or f.MISSING.key not in (branch.key for branch in formula.args[1:]):
             return formula
         test, *branches = formula.args
@@ -140,8 +156,12 @@ def drawn(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
     return np.sort(rng.permutation(rows)[:count])
 
 
-def _cost(formula: Formula) -> float:
+def _cost(formulas: Sequence[Formula]) -> float:
+    return sum(map(_node_cost, walk(formulas)))
+
+
+def _node_cost(formula: Formula) -> float:
     if formula.op != "trees":
-        return 0.15 * len(formula.args)
+        return 1.0 if formula.op in BY_COLUMN else 0.15 * len(formula.args)
     count = len(formula.settings["roots"])
     return count * float(np.log2(len(formula.settings["value"]) / count + 1))

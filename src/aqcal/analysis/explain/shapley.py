@@ -12,8 +12,7 @@ import polars as pl
 from aqcal.analysis.explain.mixing import Mixer, drawn
 from aqcal.arrays import Floats, Ints, Mask
 
-_EFFORT = 6e7  # the work allowed for one model, in the unit of `Mixer.cost`
-_OVERHEAD = 20  # the work of laying out one case
+_EFFORT = 6e7  # the work allowed for one model, in the unit of `Mixer.work`
 _FEWEST_BACKGROUND = 12
 _CASES_AT_ONCE = 1 << 17
 
@@ -62,10 +61,10 @@ def shapley(
     rows = drawn(np.flatnonzero(np.isfinite(mixer.value) & (True if among is None else among)), count, rng)
     readings, prediction = mixer.readings()[rows], mixer.value[rows]
 
-    cases_per_row = _EFFORT / (mixer.cost + _OVERHEAD) / min(count, 200)
+    allowance = _EFFORT / min(count, 200)
     every, sampled = 2**players - 2, 2 * (players - 1)
-    affordable = every <= max(sampled, cases_per_row / _FEWEST_BACKGROUND)
-    size = max(_FEWEST_BACKGROUND, int(cases_per_row / max(1, every if affordable else sampled)))
+    affordable = every <= sampled or mixer.work(every) * _FEWEST_BACKGROUND <= allowance
+    size = max(_FEWEST_BACKGROUND, int(allowance / max(1, mixer.work(every if affordable else sampled))))
     background = rows[_typical(np.column_stack([readings, prediction]), min(size, 200), rng)]
 
     exact = exact or affordable
