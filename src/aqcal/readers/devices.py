@@ -37,6 +37,8 @@ def devices_of(cells: pl.DataFrame, plan: Plan, is_text: bool) -> pl.Series:
     def part(at: int, width: int) -> pl.Series:
         def clean(cell: str) -> str:
             name = name_of((pattern and _captured(pattern, cell)) or cell)
+            if plan.format.recognise:  # an agency's or vendor's number, after a pass through floats
+                name = re.sub(r"^(\d+)\.0$", r"\1", name)
             name = name.zfill(width) if name.isdigit() else name
             return unguarded(name) if is_text else name
 

@@ -54,7 +54,7 @@ def _has_fraction(cells: pl.Series) -> bool:
 
 
 def _cleaned(cells: pl.Series) -> pl.Series:
-    text = pl.lit(cells).str.normalize("NFKC").str.strip_chars(" \t\r\x1a\"'").str.replace(_UNIT, "")
+    text = pl.lit(cells).str.normalize("NFKC").str.strip_chars(" \t\r\"'").str.replace(_UNIT, "")
     text = text.str.replace(r"^[−–]", "-").str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-${1}${2}")
     is_grouped = text.str.contains(r"^[+-]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?$")
     return pl.select(pl.when(is_grouped).then(text.str.replace_all("[ '’]", "")).otherwise(text)).to_series()

@@ -175,4 +175,7 @@ def _nothing_read(opener: Opener, label: str) -> InputError:
         )
     if opener.passed_over and not opener.names:
         return opener.passed_over[0]
-    return InputError(f"{label} holds no readings: no row has both a time and a number. Check the export.")
+    dropped = "".join(f" Dropped {count:,}: {reason}." for reason, count in found.dropped.items())
+    return InputError(
+        f"{label} holds no readings: no row has both a time and a valid number.{dropped} Check the export."
+    )

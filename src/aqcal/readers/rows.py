@@ -76,7 +76,7 @@ def with_instants(rows: Rows, columns: tuple[int, ...], clock: Clock) -> tuple[R
     is_timed = instants.ticks.is_not_null()
     lacking = ~is_timed if instants.is_lost is None else ~is_timed & ~instants.is_lost
     cells, stamps = rows.cells.filter(lacking), instants.stamps.cells.filter(lacking).cast(pl.String).fill_null("")
-    texts = [cells[name].cast(pl.String).str.strip_chars(' \t\r\x1a"').fill_null("") for name in cells.columns]
+    texts = [cells[name].cast(pl.String).str.strip_chars(' \t\r"').fill_null("") for name in cells.columns]
     is_filled = pl.select(pl.any_horizontal(text != "" for text in texts)).to_series()
     values = [texts[at].str.contains(r"^[-+]?[\d.,]+$") for at in clock.plan.value_columns]
     is_remark = stamps.str.contains(r"^[^\d]*\p{L}{2}[^\d]*$") | stamps.str.starts_with("#")

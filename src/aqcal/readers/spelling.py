@@ -70,8 +70,14 @@ def key_of(name: str, keep: str = "") -> str:
 @lru_cache(maxsize=8192)
 def wildcard(pattern: str) -> re.Pattern[str]:
     """What matches the keys of names like `pattern`, where ``*`` is any text and ``|`` parts alternatives."""
-    choices = (re.escape(key_of(choice, "*")).replace(r"\*", "(.*)") for choice in pattern.split("|"))
-    return re.compile("|".join(choices))
+    choices = (_run_together(key_of(choice, "*")) for choice in pattern.split("|"))
+    return re.compile("|".join(re.sub("(?<=[a-z])(?=[a-z])", "_?", choice).replace("*", "(.*)") for choice in choices))
+
+
+@lru_cache(maxsize=8192)
+def _run_together(key: str) -> str:
+    """``Date Time`` is ``DateTime``, but ``PM1.0`` is not ``PM10``."""
+    return re.sub("(?<=[a-z])_(?=[a-z])", "", key)
 
 
 def starred(pattern: str, name: str) -> str | None:
@@ -81,6 +87,6 @@ def starred(pattern: str, name: str) -> str | None:
     ('2_5', '', None)
     """
     if "*" not in pattern and "|" not in pattern:
-        return "" if key_of(pattern) == key_of(name) else None
+        return "" if _run_together(key_of(pattern)) == _run_together(key_of(name)) else None
     found = wildcard(pattern).fullmatch(key_of(name))
     return found and next((group for group in found.groups() if group is not None), "")

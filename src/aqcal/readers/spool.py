@@ -34,7 +34,7 @@ class _Run(NamedTuple):
             return None
         first = max(0, bisect_left(self.marks, low) - 1) * self.stride if low else 0
         last = bisect_left(self.marks, high) * self.stride if high else self.height
-        rows = pl.scan_parquet(self.path, glob=False).slice(first, last - first).collect()
+        rows = pl.scan_ipc(self.path, glob=False).slice(first, last - first).collect()
         rows = rows[_place(rows, low) if low else 0 : _place(rows, high) if high else None]
         return rows if rows.height else None
 
@@ -68,7 +68,7 @@ class Spool:
     def pieces(self) -> Iterator[pl.DataFrame]:
         """The pieces, in the order in which they came."""
         yield from self._held
-        yield from (pl.read_parquet(run.path, glob=False) for run in self._runs)
+        yield from (pl.scan_ipc(run.path, glob=False).collect() for run in self._runs)
 
     def windows(self, width: int) -> Iterator[list[pl.DataFrame]]:
         """For one stretch of devices and times after another, the rows that each piece has in it."""
@@ -94,8 +94,8 @@ class Spool:
             if self._folder is None:
                 self._folder = Path(tempfile.mkdtemp(prefix="aqcal-"))
                 weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-            path = self._folder / f"{len(self._runs)}.parquet"
-            piece.write_parquet(path, compression="lz4", statistics=False, row_group_size=max(stride, 16_384))
+            path = self._folder / f"{len(self._runs)}.arrow"
+            piece.write_ipc(path, compression="lz4", record_batch_size=max(stride, 16_384))
         except (OSError, pl.exceptions.ComputeError) as error:
             raise InputError(
                 f"Input this large needs temporary files, and {tempfile.gettempdir()} cannot take them: {error}. "

@@ -136,7 +136,7 @@ def _possible(ticks: pl.Series) -> pl.Series:
 
 def _spelled(cells: pl.Series, choose: ChooseOrder) -> Stamps:
     """Any spelling, row by row. Dates and zones are few, so Python reads each different one once."""
-    text = pl.col("cell").str.normalize("NFKC").str.strip_chars(" \t\r\0\x1a\"'").str.to_lowercase()
+    text = pl.col("cell").str.normalize("NFKC").str.strip_chars(" \t\r\"'").str.to_lowercase()
     for pattern, rewritten in _REWRITES:
         text = text.str.replace(pattern, rewritten)
     parts = cells.to_frame("cell").select("cell", text.str.extract_groups(_STAMP).struct.unnest())

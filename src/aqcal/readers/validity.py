@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +29,7 @@ def voided(status: pl.Series, check: Check) -> pl.Series:
 
 
 def _is_void(cell: str, check: Check) -> bool:
-    word = cell.strip(' \t"').lower()
+    word = unicodedata.normalize("NFKC", cell).strip(' \t"').rstrip(".").lower()
     try:
         word = f"{float(word):.15g}"
     except ValueError:

@@ -75,6 +75,8 @@ def text_sheets(
     for block in blocks:
         if b"\r" in block[:4096] and re.search(rb"\r[^\n]", block[:4096]):
             block = re.sub(rb"\r+\n?", b"\n", block)
+        if b"\0" in block or b"\x1a" in block:  # filler that loggers leave on a memory card
+            block = block.translate(None, b"\0\x1a")
         top = b""
         if dialect is None:
             block = block.removeprefix(codecs.BOM_UTF8)
@@ -168,7 +170,7 @@ def _rows(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]
 
 
 def _split(line: str, separator: str) -> list[str]:
-    line = line.replace("\r", "").replace("\0", "").rstrip("\n")
+    line = line.replace("\r", "").rstrip("\n")
     if separator == _SPACES:
         return line.split()
     try:
@@ -219,7 +221,6 @@ def _sections(block: bytes, dialect: Dialect) -> Iterator[bytes]:
 
 
 def _parse_as_text(block: bytes, dialect: Dialect, name: str) -> pl.DataFrame:
-    block = block.replace(b"\0", b"")  # the filler that a memory card leaves after a power cut
     if (cells := _parse(block, dialect, ())) is not None:
         return cells
     if (cells := _parse(block, dialect, (), quote=None)) is not None:
