@@ -38,7 +38,9 @@ def test_the_field_error_is_near_the_noise_and_the_interval_holds(fitted):
     found = fit.model.predict(unit.signals)
     assert unit.error(found.value) < 0.7
     assert np.mean(((found.low <= unit.truth) & (unit.truth <= found.high))[FIELD]) > 0.9
-    assert 0.5 < unit.error(found.value) / fit.model.facts["mae"] < 1.4
+    # These units do not drift, so the field is as the validation, and the claim has room to spare.
+    assert unit.error(found.value) == pytest.approx(fit.model.facts["validation_mae"], rel=0.25)
+    assert unit.error(found.value) < fit.model.facts["mae"]
     assert np.mean(np.any(list(found.flags.values()), axis=0)) < 0.05
     assert set(found.flags) <= set(MEANINGS)
 
@@ -91,6 +93,17 @@ def test_it_follows_its_own_signal_far_beyond_the_fitted_range():
     found = learn(GAS.training).model.predict(plume.signals)
     np.testing.assert_allclose(found.value[rows], GAS.truth[rows] + 100, rtol=0.2)
     assert "extrapolated" in raised(found, rows)
+
+
+def test_a_side_channel_that_drifts_away_is_not_followed():
+    model, rows = learn(GAS.training).model, slice(1100, None)
+    far, further = (
+        model.predict(GAS.with_values(FIELD, {OZONE: GAS[OZONE][FIELD] + np.linspace(0, end, 600)}).signals)
+        for end in (100, 200)
+    )
+    assert ((far.low <= GAS.truth) & (GAS.truth <= far.high))[rows].mean() > 0.9
+    assert GAS.error(further.value, rows) == pytest.approx(GAS.error(far.value, rows), abs=0.3)
+    assert "extrapolated" in raised(far, rows)
 
 
 def test_drift_in_the_colocation_is_not_blamed_on_a_warming_season():

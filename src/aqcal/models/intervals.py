@@ -16,9 +16,13 @@ from aqcal.records.clock import DAY
 
 SEASON_DAYS = 60.0
 """The age of the calibration for which `mae` is stated."""
-NEW_WEATHER = {"gas": 1.2, "particles": 0.15}
-"""The variance that a season in the field adds after 28 days of co-location, as a share of the validation's."""
-LEAST_DRIFT = 0.03
+NEW_WEATHER = {"no2": 2.3, **dict.fromkeys(PARTICLES, 0.25)}
+"""The variance that a season in the field adds after 28 days of co-location, as a share of the validation's.
+
+NO2 cells fare worst: their signal is small beside their response to weather and ozone.
+"""
+OTHER_GASES = 0.6
+LEAST_DRIFT = 0.04
 """The error that a season adds to even the best sensor, as a share of the mean level."""
 PER_RANGE = 1.0
 """How much the interval widens when the inputs lie one whole fitted range outside that range."""
@@ -60,9 +64,9 @@ class ErrorModel:
         share = float(np.clip(slope * levels.mean() / mean, 0.2, 0.8))
         base, per_level = (1 - share) * mean, share * mean / max(float(levels.mean()), typical / 2)
         ratio = max(_LEAST_RATIO, float(np.quantile(errors / (base + per_level * levels), COVERAGE)))
-        return cls(
-            base, per_level, ratio, mean, math.hypot(mean * math.sqrt(1 + added_variance), LEAST_DRIFT * typical)
-        )
+        recent = (mean + float(errors[len(errors) // 2 :].mean())) / 2  # a sensor settles in, or starts to fail
+        field = math.hypot(recent * math.sqrt(1 + added_variance), LEAST_DRIFT * typical)
+        return cls(base, per_level, ratio, mean, max(mean, field))
 
     def held_out(self, held: Floats) -> Prediction:
         """Held-out values with the interval of the co-location itself."""
@@ -98,9 +102,9 @@ def fit_with_interval(
     """
     truth, value = training.truth, model.value
     scored = np.isfinite(held) & training.paired
-    kind = "particles" if training.target.quantity in PARTICLES else "gas"
+    added = NEW_WEATHER.get(training.target.quantity, OTHER_GASES)
     length = max(1.0, used.sum() * training.signals.period.length / DAY)
-    errors = ErrorModel.fit(held[scored], truth[scored], NEW_WEATHER[kind] * math.sqrt(28 / length))
+    errors = ErrorModel.fit(held[scored], truth[scored], added * math.sqrt(28 / length))
     days, *columns = matrix([f.days(), *watched], training.signals)[used].T
     age = f.clip(f.maximum(f.days() - days.max(), days.min() - f.days()), 0, _LONGEST_AGE)
     above = f.maximum(value - truth[used].max(), 0) / float(np.ptp(truth[used]) or 1)

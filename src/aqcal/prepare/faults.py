@@ -29,11 +29,12 @@ _SPIKE_SPANS = 5
 
 
 class Habit(NamedTuple):
-    """A column's usual range, and for how many rows it must rest to count as stuck."""
+    """A column's usual range, for how many rows it must rest to count as stuck, and its longest rest."""
 
     low: float
     high: float
     patience: int
+    longest_rest: int
 
     @property
     def span(self) -> float:
@@ -104,7 +105,8 @@ def _habit(header: str, values: Floats, step: timedelta) -> Habit:
     low, high = np.quantile(values[starts], [0.01, 0.99])
     runs = np.diff(starts, append=len(values))
     usual_rest = int(np.quantile(runs, 0.99, method="lower"))  # long for a coarse channel, such as whole degrees
-    return Habit(float(low), float(high), max(3, math.ceil(2 * HOUR / step), min(3 * usual_rest, 2 * DAY // step)))
+    patience = max(3, math.ceil(2 * HOUR / step), min(3 * usual_rest, 2 * DAY // step))
+    return Habit(float(low), float(high), patience, int(runs.max()))
 
 
 def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
@@ -124,8 +126,9 @@ def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
             "dead": _throughout(x, "max", 4 * DAY, step) <= 0,
             "spike": x > f.maximum(10 * lowest, jump),
         }
-    if parsed.quantity == "humidity":  # fog and rain hold it at the top for a day or two
-        return tests | {"stuck": resting & (x < 95), "saturated": _throughout(x, "min", 3 * DAY, step) >= 99}
+    if parsed.quantity == "humidity":  # fog and rain hold some sensors at the top for a day or two
+        wet_spell = min(3 * DAY, max(DAY / 2, 2 * habit.longest_rest * step))
+        return tests | {"stuck": resting & (x < 95), "saturated": _throughout(x, "min", wet_spell, step) >= 99}
     margin = 15.0 if parsed.quantity == "temperature" else _SPIKE_SPANS * habit.span
     tests["spike"] = (swing > margin) & _outside(x, habit.low - margin, habit.high + margin)
     tests["stuck"] = resting & (x > max(habit.low, 0)) if parsed.is_concentration else resting

@@ -87,8 +87,3 @@ def _dry_share(humidity: Formula) -> Formula:
     """The share of a particle reading that is not water, by kappa-Köhler theory, for a weakly hygroscopic aerosol."""
     held = f.minimum(humidity, 95)
     return 1 / (1 + _WATER_UPTAKE * held / (100 - held))
-
-
-def hour_of_day(zone: str) -> Formula:
-    """The hour on the local clock, from 0 to 24."""
-    return f.floor(f.days(zone) % 1 * 24 + 1e-6)

@@ -1,6 +1,7 @@
 """From a fitted blend to formulas: the value with its fallbacks, the flags, and the spreadsheet equation."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from aqcal.arrays import Mask
 from aqcal.formula import Formula
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant, rewrite
+from aqcal.models.contract import Training
 from aqcal.models.default.design import Blend, Design
 from aqcal.models.default.smoke import in_smoke
 from aqcal.models.default.sources import Selection
@@ -29,7 +31,7 @@ class Formulas(NamedTuple):
     equation: Formula
 
 
-def assemble(selection: Selection, design: Design, blend: Blend) -> Formulas:
+def assemble(training: Training, selection: Selection, design: Design, blend: Blend) -> Formulas:
     """Write the fit as formulas of the raw means."""
     own = selection.sources[0]
     lows, highs = (bound * design.spread + design.centre for bound in (blend.low, blend.high))
@@ -38,25 +40,17 @@ def assemble(selection: Selection, design: Design, blend: Blend) -> Formulas:
         for term, low, high in zip(design.terms, lows, highs, strict=True)
     ]
 
-    def line_on(terms: Mask, caution: float = 1.0) -> Formula:
-        line = blend.regression.line(terms, caution=caution).unscaled(design.centre, design.spread)
-        return f.linear(
-            [x for x, used in zip(bounded, terms, strict=True) if used], line.weights[terms], line.intercept
-        )
-
+    line_on = partial(design.formula, bounded, blend.regression)
     linear = line_on(np.ones(len(bounded), dtype=bool))
     seen = (term.formula for term, used in zip(design.terms, design.for_trees, strict=True) if used)
-    value = linear + from_booster(blend.booster, [linear, design.clock, *seen])
+    value = linear + from_booster(blend.booster, [linear, *seen])
     widening = constant(LEAST_WIDENING)
     if fallbacks := [(line_on(terms), loss) for terms, loss in _fallbacks(selection, design, blend)]:
         needed = f.missing(linear) & ~f.missing(own.level)
         value = f.where(needed, f.first(*(line for line, _ in fallbacks)), value)
         widening = f.where(needed, f.first(*(f.linear([line], [0], loss) for line, loss in fallbacks)), widening)
     if own.is_mass:
-        alone = np.array([term.kind == "own" for term in design.terms])
-        damp = np.array([selection.sources[term.source].role == "humidity" for term in design.terms])
-        # A penalty would pass an offset by humidity off as growth, which smoke then multiplies.
-        value = in_smoke(value, f.first(line_on(alone | damp, caution=0.02), line_on(alone, caution=0.02)), own)
+        value = in_smoke(value, training, selection)
 
     # No concentration is far below zero, so a signal that says so has failed in a way that no other test saw.
     impossible = value < -max(np.ptp(design.y), np.abs(design.y).max())

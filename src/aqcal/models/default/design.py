@@ -1,6 +1,8 @@
 """The default model's terms as numbers, and the fit of a line and trees to them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from aqcal.models.default.sources import Selection
 from aqcal.models.lightgbm_trees import grow
 from aqcal.models.regression import Line
 from aqcal.models.sample import standardised
-from aqcal.prepare.features import Term, hour_of_day, terms_of
+from aqcal.prepare.features import Term, terms_of
 
 FREE = np.inf
 KINDS = {
@@ -22,19 +24,22 @@ KINDS = {
     "own": (0.001, FREE),
     "own_history": (0.03, 0.5),
     "gain": (0.07, FREE),
-    "growth": (0.02, FREE),
+    "growth": (0.035, FREE),
     "twin": (0.02, 0.2),
     "auxiliary": (0.007, 1.0),
     "other": (0.02, 1.0),
     "other_history": (0.07, 0.1),
     "other_curve": (0.07, 0.1),
     "weather": (0.007, 0.5),
-    "particle_weather": (0.1, 0.1),
+    "particle_weather": (0.2, 0.1),
     "weather_history": (0.02, 0.1),
 }
 _LINEAR_ONLY = ("gain", "growth", "twin", "auxiliary", "other_history", "other_curve")
 
+MOST_ROWS = 20_000
+"""A fit reads at most so many rows, which bounds its time."""
 TREES = 40
+_HIGHEST_FLOOR = 0.1  # values stop at the reference's first percentile, or at this share of its mean if that is less
 _TOTAL_RATE = 4.0  # the learning rate times the number of trees
 _TREE_SETTINGS = {
     "num_leaves": 16,
@@ -60,7 +65,6 @@ class Design:
     """
 
     terms: list[Term]
-    clock: Formula
     centre: Floats
     spread: Floats
     drifts: bool
@@ -68,36 +72,40 @@ class Design:
     x: Floats
     y: Floats
     days: Floats
-    hours: Floats
 
     @classmethod
     def of(cls, training: Training, selection: Selection, *, drifts: bool = True) -> "Design":
         """Evaluate the selection's terms."""
-        terms, clock = terms_of(selection.sources, training.signals.period), hour_of_day(training.zone)
+        terms = terms_of(selection.sources, training.signals.period)
         rows = np.flatnonzero(selection.rows)
-        values = matrix([f.days(), clock, *(term.formula for term in terms)], training.signals)[rows]
-        x, centre, spread = standardised(values[:, 2:])
-        return cls(terms, clock, centre, spread, drifts, rows, x, training.truth[rows], values[:, 0], values[:, 1])
+        values = matrix([f.days(), *(term.formula for term in terms)], training.signals)[rows]
+        x, centre, spread = standardised(values[:, 1:])
+        return cls(terms, centre, spread, drifts, rows, x, training.truth[rows], values[:, 0])
 
     def take(self, chosen: Mask | Ints) -> "Design":
         """Some of the rows."""
-        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "x", "y", "days", "hours")}
+        arrays = {name: getattr(self, name)[chosen] for name in ("rows", "x", "y", "days")}
         return replace(self, **arrays)
 
     def thinned(self, most: int) -> "Design":
-        """At most so many rows, spread over the whole time in uneven steps, so that no hour of the day is favoured."""
+        """At most so many rows, drawn from the whole time; an even stride would favour some hours of the day."""
         if len(self.y) <= most:
             return self
         return self.take(np.sort(np.random.default_rng(0).choice(len(self.y), most, replace=False)))
 
+    def formula(self, terms: Sequence[Formula], regression: Regression, chosen: Mask) -> Formula:
+        """The regression's line on the chosen terms, written with these formulas for them."""
+        line = regression.line(chosen).unscaled(self.centre, self.spread)
+        return f.linear(list(compress(terms, chosen)), line.weights[chosen], line.intercept)
+
     @property
     def for_trees(self) -> Mask:
-        """The terms that the trees see, besides the line's value and the hour."""
+        """The terms that the trees see, besides the line's value."""
         return np.array([term.kind not in _LINEAR_ONLY for term in self.terms])
 
     def tree_rows(self, linear: Floats) -> Floats:
         """The trees' features, in the terms' own units."""
-        return np.column_stack([linear, self.hours, (self.x * self.spread + self.centre)[:, self.for_trees]])
+        return np.column_stack([linear, (self.x * self.spread + self.centre)[:, self.for_trees]])
 
 
 @dataclass(frozen=True)
@@ -126,7 +134,7 @@ class Blend:
         )
         low, high = design.x.min(axis=0), design.x.max(axis=0)
         margin = slack * (high - low + 1e-9)
-        floor = min(float(np.quantile(design.y, 0.01)), 0.25 * float(design.y.mean()))
+        floor = min(float(np.quantile(design.y, 0.01)), _HIGHEST_FLOOR * float(design.y.mean()))
         return cls(regression, line, low - margin, high + margin, booster, max(floor, 0.0))
 
     def values(self, design: Design) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from aqcal.formula import Formula
 from aqcal.formula import build as f
 from aqcal.models.contract import Fit, Model, Training
 from aqcal.models.default.assembly import assemble
-from aqcal.models.default.design import TREES, Blend, Design
+from aqcal.models.default.design import MOST_ROWS, TREES, Blend, Design
 from aqcal.models.default.sources import Selection, select
 from aqcal.models.intervals import fit_with_interval
 from aqcal.prepare.faults import flat
@@ -19,8 +19,6 @@ from aqcal.scoring.splits import Split, blocked
 
 NAME = "default"
 FOLDS = 4
-MOST_ROWS = 20_000
-"""More rows than this no longer improve the fit."""
 _FOLD_ROWS = 2_000
 _FOLD_TREES = 12
 
@@ -29,7 +27,7 @@ def method(training: Training) -> Formula:
     """Fit once, and return the formula of the value."""
     selection = select(training)
     design = Design.of(training, selection).thinned(MOST_ROWS)
-    return assemble(selection, design, Blend.fit(design, TREES)).value
+    return assemble(training, selection, design, Blend.fit(design, TREES)).value
 
 
 def learn(training: Training) -> Fit:
@@ -42,7 +40,7 @@ def learn(training: Training) -> Fit:
 def validated_fit(training: Training, selection: Selection, design: Design, splits: Sequence[Split]) -> Fit:
     """Fit to the design, and take the errors from these splits of its rows."""
     sample = design.thinned(MOST_ROWS)
-    formulas = assemble(selection, sample, Blend.fit(sample, TREES))
+    formulas = assemble(training, selection, sample, Blend.fit(sample, TREES))
     linear, held = _held_out(training, design, splits)
     facts = {
         "equation_mae": float(np.nanmean(np.abs(linear - training.truth))),

@@ -24,21 +24,19 @@ class Regression:
     """A weighted problem, ready to be solved for any subset of its terms."""
 
     gram: Floats
-    penalties: Floats
     moments: Floats
     frozen: Floats
     """What the intercept and each knot add to the level that the model keeps."""
     drift: Floats
     """On each row, how far the time term lay from that level."""
 
-    def line(self, terms: Mask | None = None, *, caution: float = 1.0) -> Line:
-        """The fit on these terms, or on all; the others get no weight. `caution` scales the terms' penalties."""
+    def line(self, terms: Mask | None = None) -> Line:
+        """The fit on these terms, or on all. The others get no weight."""
         count = len(self.moments) - len(self.frozen)
         keep = np.ones(len(self.moments), dtype=bool)
         keep[:count] = True if terms is None else terms
         solution = np.zeros(len(keep))
-        gram = self.gram + np.diag(np.append(caution * self.penalties[:count], self.penalties[count:]))
-        solution[keep] = np.linalg.solve(gram[np.ix_(keep, keep)], self.moments[keep])
+        solution[keep] = np.linalg.solve(self.gram[np.ix_(keep, keep)], self.moments[keep])
         return Line(float(solution[count:] @ self.frozen), solution[:count])
 
 
@@ -61,16 +59,15 @@ def regress(x: Floats, y: Floats, penalties: Floats, days: Floats, *, drifts: bo
     design = np.column_stack([x, np.ones(len(y))])
     first, errors, _ = _huber(design, y, np.append(penalties, 0), _leverage_weights(x), passes=2)
     penalties = penalties * _caution(first[:count], y, errors)
-    weights = _level_weights(y - errors, y)
     knots = _hats(days) if drifts else np.empty((len(y), 0))
     design = np.column_stack([design, knots])
     penalties = np.concatenate([penalties, [0], np.full(knots.shape[1], DRIFT_PENALTY / max(1, knots.shape[1]))])
-    _, errors, _ = _huber(design, y, penalties, weights, passes=2, errors=errors)
-    weights = weights * _day_weights(errors, days)
+    _, errors, _ = _huber(design, y, penalties, np.ones(len(y)), passes=2, errors=errors)
+    weights = _day_weights(errors, days)
     solution, _, (gram, moments) = _huber(design, y, penalties, weights, passes=3, errors=errors)
     recent = np.exp((days - days.max()) / DRIFT_DAYS)
     frozen = (1 - RECENT_SHARE) * weights @ knots / weights.sum() + RECENT_SHARE * recent @ knots / recent.sum()
-    return Regression(gram, penalties, moments, np.append(1, frozen), (knots - frozen) @ solution[count + 1 :])
+    return Regression(gram, moments, np.append(1, frozen), (knots - frozen) @ solution[count + 1 :])
 
 
 def spread_of(errors: Floats) -> float:
@@ -81,12 +78,12 @@ def spread_of(errors: Floats) -> float:
 def _huber(
     design: Floats, y: Floats, penalties: Floats, weights: Floats, *, passes: int, errors: Floats | None = None
 ) -> tuple[Floats, Floats, tuple[Floats, Floats]]:
-    """Reweighted least squares: the solution, its errors, and the last normal equations, less the penalties."""
+    """Reweighted least squares: the solution, its errors, and the last normal equations."""
     for _ in range(passes):
         robust = weights if errors is None else weights * _error_weights(errors)
         weighted = design.T * (robust / robust.sum())
-        gram, moments = weighted @ design, weighted @ y
-        solution = np.linalg.solve(gram + np.diag(penalties), moments)
+        gram, moments = weighted @ design + np.diag(penalties), weighted @ y
+        solution = np.linalg.solve(gram, moments)
         errors = y - design @ solution
     return solution, y - design @ solution, (gram, moments)
 
@@ -107,11 +104,6 @@ def _caution(weights: Floats, y: Floats, errors: Floats) -> Floats:
     unexplained = np.abs(errors).mean() / (np.abs(y - np.median(y)).mean() + 1e-30)
     effects = weights / (_STRONG_EFFECT * y.std() + 1e-30)
     return np.clip(unexplained / 0.35, 0.01, 5) * (1 + _FEW_ROWS / len(y)) * 2 / (1 + np.minimum(effects**2, 1e3))
-
-
-def _level_weights(fitted: Floats, y: Floats) -> Floats:
-    """Errors grow with the level, so high rows count a little less."""
-    return (np.maximum(fitted, 0) / (np.abs(y).mean() + 1e-30) + 0.5) ** -0.5
 
 
 def _day_weights(errors: Floats, days: Floats) -> Floats:
