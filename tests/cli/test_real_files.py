@@ -23,4 +23,4 @@ def test_sensors_and_reference_in_one_file(shared, tmp_path):
     assert main(["fit", str(shared / "data/raw/AirQualityUCI.csv"), *options]) == 0
     (line,) = results(tmp_path)
     assert line["rows"] > 7000
-    assert all(name.split(" ")[0].endswith(("mox", "temperature", "humidity")) for name in line["inputs"])
+    assert all(name.split(" ")[0].endswith(("mox", "temperature", "humidity", "ah")) for name in line["inputs"])

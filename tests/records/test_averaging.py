@@ -79,3 +79,10 @@ def test_a_stray_stamp_costs_few_rows():
 def test_spans_hold_exactly_their_rows(rows):
     times = START + np.arange(len(rows)).astype("timedelta64[h]")
     assert within(times, spans_of(times[rows], Period())).tolist() == rows
+
+
+@pytest.mark.parametrize("days", [2, 3, 6])
+def test_a_filter_sample_every_few_days_is_a_daily_mean(days):
+    samples = table(np.arange(10) * 1440 * days + 300)
+    assert choose_period(None, [samples, table(range(600))]) == Period(timedelta(days=1), timedelta(hours=5))
+    assert average(samples, Period(timedelta(days=1), timedelta(hours=5))).equals(samples)

@@ -23,7 +23,7 @@ _OPTIONAL_OUTPUT = ("demo", "inspect")
 def __getattr__(name: str) -> Callable[..., int]:
     if name not in COMMANDS:
         raise AttributeError(name)
-    return as_command(getattr(import_module(f"aqcal.workflows.{name}"), name))
+    return as_command(getattr(import_module("aqcal.app.serve" if name == "serve" else f"aqcal.workflows.{name}"), name))
 
 
 def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
@@ -37,7 +37,8 @@ def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
             import_lightgbm_alone()
         with progress_shown():
             result = workflow(**{name: list(word) if isinstance(word, tuple) else word for name, word in given.items()})
-        show(result)
+        if result is not None:
+            show(result)
         return 0 if getattr(result, "passed", True) else 1
 
     command.__signature__ = signature  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ COMMANDS = {
     "network": "Correct sensors from nearby stations.",
     "monitor": "List the sensors that need attention.",
     "export": "Write a model as an equation, a workbook, Python or C.",
+    "serve": "Do the same jobs in a browser.",
 }
 
 
@@ -32,6 +33,7 @@ def build_app() -> App:
         print_error=False,
         suppress_keyboard_interrupt=False,
     )
+    app.register_install_completion_command(add_to_startup=False, help="Write shell completion for bash, zsh or fish.")
     for position, (name, summary) in enumerate(COMMANDS.items()):
         app.command(f"aqcal.cli.commands:{name}", name=name, help=summary, sort_key=position)
     return app

@@ -1,5 +1,6 @@
 """What the command prints: progress while it works, and a short table when it is done."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,4 +34,8 @@ def progress_shown() -> Iterator[None]:
 def show(result: Any) -> None:
     """Print a workflow's result."""
     text = str(result)
-    print(text.encode(sys.stdout.encoding or "utf-8", "replace").decode(sys.stdout.encoding or "utf-8"))
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -44,7 +44,7 @@ def choose_period(average: str | timedelta | None, tables: Iterable[pl.DataFrame
     """
     clocks = [_usual_clock(table) for table in tables if table.height]
     times = max(clocks, key=_nominal_step)
-    length = max(HOUR, _nominal_step(times)) if average is None else parse_duration(average)
+    length = max(HOUR, _sample_length(_nominal_step(times))) if average is None else parse_duration(average)
     if length < timedelta(seconds=1):
         raise InputError(f"--average must be at least 1s, not '{average}'.")
     return fitted_to(Period(length, -standard_offset(zone, times[0]) % min(length, DAY)), times)
@@ -53,12 +53,12 @@ def choose_period(average: str | timedelta | None, tables: Iterable[pl.DataFrame
 def fitted_to(period: Period, times: Times, source: str = "the files") -> Period:
     """The period, starting where these readings do if they are means of its length. Refuses coarser readings."""
     step, length = _nominal_step(times), period.length
-    if step > length * (1 + _JITTER) and len(times) > _FEW_READINGS:
+    if _sample_length(step) > length * (1 + _JITTER) and len(times) > _FEW_READINGS:
         raise InputError(
             f"Means over {period} need readings at least that often, but those in {source} come every "
             f"{duration_text(step)}. Use --average {duration_text(step)} or longer."
         )
-    phases = times.view(np.int64) % (length // MICROSECOND) if step == length else np.empty(0)
+    phases = times.view(np.int64) % (length // MICROSECOND) if step and not step % length else np.empty(0)
     if len(phases) and (phases == phases[0]).all() and phases[0] % (timedelta(minutes=15) // MICROSECOND) == 0:
         return Period(length, int(phases[0]) * MICROSECOND)
     return period
@@ -70,6 +70,11 @@ def _nominal_step(times: Times) -> timedelta:
     step = int(gaps[len(gaps) // 4]) * MICROSECOND if len(gaps) else timedelta(0)
     hours = round(step / HOUR)
     return hours * HOUR if hours and abs(step / HOUR - hours) < _JITTER / 2 else step
+
+
+def _sample_length(step: timedelta) -> timedelta:
+    """How long a reading lasts. Filter samples take one day, and are run every second, third or sixth day."""
+    return DAY if DAY < step < 7 * DAY and not step % DAY else step
 
 
 def _usual_clock(table: pl.DataFrame) -> Times:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import polars as pl
 
@@ -19,14 +19,12 @@ from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
+from aqcal.workflows.checks import checks_for
 from aqcal.workflows.deployment import Deployment, ModelSource, deploy
 from aqcal.workflows.result import Result
 from aqcal.workflows.sides import paths_of
 from aqcal.workflows.stations import station_feed
 from aqcal.workflows.values import Corrector, predict_device, values_table
-
-if TYPE_CHECKING:
-    from aqcal.workflows.checks import CheckSet
 
 
 def apply(
@@ -95,7 +93,7 @@ def apply(
     entries = {device: deployment.entries_for(device, pooled=pooled) for device in deployment.dataset.devices}
     deployment.require_signals([entry for served in entries.values() for entry in served])
     feed = station_feed(deployment, stations, sites, reading)
-    known = _checks(deployment, checks, tube_bias, check_noise, reading)
+    known = checks_for(deployment, checks, tube_bias, check_noise, reading)
     parts = calibrated_parts(deployment, entries, feed, known)
     counts: Counter[tuple[str, str]] = Counter()
     with on_cluster(scheduler):
@@ -109,24 +107,6 @@ def apply(
     if known and not any(key == "flag checked" for _, key in counts):
         notes.append("No check overlaps the readings enough, so nothing was corrected.")
     return _receipt(deployment, counts, notes, Path(output))
-
-
-def _checks(
-    deployment: Deployment,
-    checks: Sources | None,
-    tube_bias: float | None,
-    check_noise: float | None,
-    reading: PairOptions,
-) -> "CheckSet | None":
-    if checks is None:
-        if tube_bias is not None or check_noise is not None:
-            raise InputError("--tube-bias and --check-noise describe --checks. Give that too, or leave them out.")
-        return None
-    from aqcal.workflows.checks import check_corrector
-
-    options = {**reading, "timezone": deployment.given_zone}
-    targets, devices = deployment.targets, deployment.dataset.devices
-    return check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,10 @@ def load(path: PathName) -> Calibration:
     contents = read_model(file, path.name if isinstance(path, Renamed) else str(file))
 
     def page() -> "Page":
+        from aqcal.report.network import saved_page
         from aqcal.workflows.fit_evidence import fit_page
 
-        return fit_page(contents.summary)
+        return (saved_page if contents.summary.get("command") == "network" else fit_page)(contents.summary)
 
     return Calibration(
         contents=contents,

@@ -42,7 +42,7 @@ def raw_reading(training: Training) -> Floats | None:
 def result_line(found: Fitted) -> dict[str, Any]:
     """One device and pollutant. `validation` scores the out-of-block predictions."""
     training, fit, model = found.training, found.fit, found.fit.model
-    truth, raw = np.where(fit.used, training.truth, np.nan), raw_reading(training)
+    truth, raw = np.where(np.isfinite(fit.held_out.value), training.truth, np.nan), raw_reading(training)
     measured = scores(fit.held_out.value, truth)
     return {
         "device": found.case.device,

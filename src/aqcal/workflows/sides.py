@@ -104,7 +104,7 @@ def reference_options(options: Mapping[str, Any]) -> ReadOptions:
     """The reading options of the reference, or of stations."""
     chosen = {name: options.get(name) for name in _BOTH_SIDES}
     chosen["column"] = column_pairs(options.get("column"))
-    for name in ("timezone", "stamps", "format", "site"):
+    for name in ("timezone", "date_order", "device_from", "stamps", "format", "site"):
         chosen[name] = options.get(f"reference_{name}") or chosen.get(name)
     return cast(ReadOptions, {name: value for name, value in chosen.items() if value})
 
