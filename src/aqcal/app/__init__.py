@@ -1,0 +1,1 @@
+"""The browser app: a thin shell over the public functions."""
