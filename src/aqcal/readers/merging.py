@@ -22,13 +22,12 @@ _PAIRING = 60 * SECOND  # two channels of one reading are stamped less than this
 
 def in_order(table: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     """The table by device and time, and whether no stamp comes twice. Rows that are in order are not sorted."""
-    devices = table["device"]
-    if table.height < 2000 and len(set(devices.to_list())) == 1 and (np.diff(times_of(table).view(np.int64)) > 0).all():
+    devices, gaps = table["device"], np.diff(table["time"].cast(pl.Int64).to_numpy())
+    if table.height < 2000 and (gaps > 0).all() and len(set(devices.to_list())) == 1:
         return table, True
     runs = devices.rle()
     names, lengths = runs.struct.field("value"), runs.struct.field("len").to_numpy().astype(np.int64)
     starts = np.cumsum(lengths) - lengths
-    gaps = np.diff(table["time"].to_physical().to_numpy())
     gaps[starts[1:] - 1] = 1
     if (len(names) == 1 or names.n_unique() == len(names)) and (closest := gaps.min(initial=1)) >= 0:
         if len(names) > 1 and not names.is_sorted():

@@ -110,7 +110,7 @@ def with_starts(rows: Rows, clock: Clock) -> tuple[Rows, dict[str, str]]:
         ticks = ticks - _intervals(rows, ticks, lengths, clock)
         if not (request.stamps or plan.stamps):
             clock.found.note(f"{clock.label} writes midnight as 24:00, so its stamps are read as ends of intervals.")
-    rows = replace(rows, series=rows.series.with_columns(ticks.alias("time")))
+    rows = replace(rows, series=rows.series.hstack([ticks.alias("time")]))
     if lengths is not None:
         rows = _without_longer_means(rows, lengths, clock)
     return rows, {"zone": instants.zone, "stamps": stamps}

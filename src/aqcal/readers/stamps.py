@@ -69,7 +69,7 @@ def parse_stamps(columns: Sequence[pl.Series], choose: ChooseOrder) -> Stamps:
     """Read one column of stamps, a date with a time of day, or year, month, day and so on."""
     cells = columns[0] if len(columns) == 1 else _joined(list(columns))
     if isinstance(cells.dtype, pl.Datetime):
-        ticks = (cells if cells.dtype.time_unit == "us" else cells.dt.cast_time_unit("us")).to_physical()
+        ticks = (cells if cells.dtype.time_unit == "us" else cells.dt.cast_time_unit("us")).cast(pl.Int64)
         return Stamps(cells, utc=ticks) if cells.dtype.time_zone else Stamps(cells, local=ticks)
     cells = cells.cast(pl.String)
     return _iso(cells) or _numbered(cells) or _spelled(cells, choose)

@@ -81,8 +81,9 @@ def _range(values: pl.Series) -> tuple[float, float]:
     if values.null_count() == len(values):
         return 0.0, 0.0
     if len(values) < 10_000:  # polars plans a query for nan_max, which takes longer than numpy does for all of it
-        present = (values.drop_nulls() if values.has_nulls() else values).to_numpy()
-        return present.min(), present.max()
+        array = values.to_numpy()
+        has_nan = np.count_nonzero(np.isnan(array)) > values.null_count()
+        return np.fmin.reduce(array), math.nan if has_nan else np.fmax.reduce(array)
     return values.min(), values.nan_max()  # type: ignore[return-value]
 
 
