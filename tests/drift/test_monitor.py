@@ -103,6 +103,12 @@ def test_a_whole_fleet_that_stops_is_silent_by_the_stations_or_by_the_end(world)
     ]
 
 
+def test_stations_of_other_dates_are_reported_though_the_sisters_suffice(world):
+    old = world["net"].stations.with_columns(pl.col("time") - timedelta(days=200))
+    summary = watch(world, 5, 6, 7, stations=old, sites=world["net"].sites).summary()
+    assert summary["counts"]["ok"] == 3 and summary["cautions"][0].startswith("--stations served no sensor")
+
+
 def test_one_stray_stamp_in_the_future_silences_nobody(world):
     logs = only(world["logs"], 5, 6)
     stray = logs.tail(1).with_columns(pl.col("time") + timedelta(days=200))

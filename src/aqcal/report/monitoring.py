@@ -50,15 +50,17 @@ def _verdict(summary: Mapping[str, Any], devices: pl.DataFrame) -> Verdict:
         "No fault, but nothing to show drift against": devices.filter(status="ok", evidence="sensor"),
     }
     points = [f"{title}: {names(rows)}." for title, rows in groups.items() if rows.height]
-    tone: Tone = "bad" if counts["alarm"] else "warn" if points or summary["warnings"] else "good"
+    tone: Tone = (
+        "bad" if counts["alarm"] else "warn" if points or summary["warnings"] or summary["cautions"] else "good"
+    )
     if counts["alarm"]:
         who = f"{counts['alarm']:,} of {devices.height:,} devices" if devices.height > 1 else "The sensor"
         headline = f"{who} {'needs' if counts['alarm'] == 1 else 'need'} attention"
     else:
         headline = "No alarm" if counts["ok"] else "No device can be assessed yet"
-    return Verdict(
-        headline, tone, points if devices.height > 1 else list(filter(None, devices.select("reason", "action").row(0)))
-    )
+    if devices.height == 1:
+        points = list(filter(None, devices.select("reason", "action").row(0)))
+    return Verdict(headline, tone, [*points, *summary["cautions"]])
 
 
 def _shown(rows: pl.DataFrame, *names: str) -> pl.DataFrame:

@@ -14,7 +14,7 @@ from aqcal.analysis.drift.comparison import Subject, against_proxy, against_refe
 from aqcal.analysis.drift.correction import standard_error
 from aqcal.analysis.drift.findings import Finding
 from aqcal.analysis.drift.miskell import miskell_findings, moment_match, rolling_match
-from aqcal.analysis.drift.series import Pair, Series
+from aqcal.analysis.drift.series import ONE_DAY, Pair, Series
 from aqcal.analysis.network.stations import Stations
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import evaluate
@@ -164,6 +164,8 @@ class Observer:
             return
         name, shared = proxies.name(found.device), proxies.stations.period
         values = values if period == shared else values.averaged(shared)
+        if not self.miskell:  # only the latest windows are shown
+            values = values.since(subject.series.time[-1] - SHORTEST_HISTORY * ONE_DAY)
         matching = rolling_match(Pair.of(values, proxy), shared)
         found.miskell = miskell_findings(matching, found.target, shared, name)
         found.matching = matching.take([-1] if len(matching.time) else [])

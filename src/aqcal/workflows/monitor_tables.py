@@ -161,12 +161,25 @@ def monitor_summary(
             "results": tables["results"],
             "alarms": findings.filter(pl.col("outcome") == "alarm"),
             "warnings": findings.filter(pl.col("outcome") == "warning"),
+            "cautions": _cautions(tables),
             "ageing": tables.get("ageing", []),
             "two_week_errors": tables.get("two_week_errors", []),
             "dropped": {"sensor": {**deployment.dataset.dropped, **deployment.dropped}, "checks": dict(dropped_checks)},
             "notes": list(notes),
         }
     )
+
+
+def _cautions(tables: Mapping[str, pl.DataFrame]) -> list[str]:
+    """What suggests that the files, not the sensors, are at fault."""
+    cautions = []
+    for evidence in ("reference", "checks", "stations"):
+        found = tables["findings"].filter(evidence=evidence)
+        if found.height and (found["outcome"] == "not assessable").all():
+            cautions.append(f"--{evidence} served no sensor. {found['reason'][0]}")
+    if (tables["devices"]["test"] == "silent").all():
+        cautions.append("Every device is silent. If their files simply end earlier, pass that date as --end.")
+    return cautions
 
 
 def headline(tables: Mapping[str, pl.DataFrame], summary: Mapping[str, Any]) -> tuple[pl.DataFrame, list[str]]:
@@ -176,7 +189,7 @@ def headline(tables: Mapping[str, pl.DataFrame], summary: Mapping[str, Any]) -> 
     counts = ", ".join(f"{count} {status}" for status, count in summary["counts"].items() if count)
     more = f" The first {_PRINTED} are shown." if devices.height > _PRINTED else ""
     actions = devices.filter(pl.col("status") != "ok").drop_nulls("action").group_by("action", maintain_order=True)
-    lines = [f"At {now}: {counts}.{more}"]
+    lines = [f"At {now}: {counts}.{more}", *summary["cautions"]]
     for action, names in actions.agg("device").iter_rows():
         rest = f" and {len(names) - 3} more" if len(names) > 3 else ""
         lines.append(f"{', '.join(names[:3]) or 'The sensor'}{rest}: {action}")

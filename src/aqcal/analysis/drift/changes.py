@@ -1,4 +1,4 @@
-"""Finding lasting changes in a noisy daily series, with Page's cumulative sums."""
+"""Finding lasting changes in a noisy daily series, with cumulative sums (CUSUM)."""
 
 import math
 from dataclasses import dataclass
@@ -98,10 +98,6 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
 
     Each day is judged from that day and earlier ones alone. The baseline stands still while an alarm lasts, so a
     fault is not learnt as normal.
-
-    References
-    ----------
-    Page (1954), Continuous inspection schemes, Biometrika 41, 100-115.
     """
     days = list(zip(values.tolist(), (1 / (variances + _FLOOR)).tolist(), strict=True))
     learnt = LEARNING_DAYS if expected is None else 0

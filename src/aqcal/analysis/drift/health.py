@@ -12,6 +12,7 @@ from aqcal.analysis.drift.gain import daily_gain, size_of
 from aqcal.analysis.drift.series import ONE_DAY, Pair
 from aqcal.arrays import Floats, Mask
 from aqcal.formula.evaluate import Program
+from aqcal.models.flags import FAULTS
 from aqcal.prepare.faults import fault_tests
 from aqcal.prepare.roles import roles_of
 from aqcal.quantities import Header
@@ -29,13 +30,15 @@ _FAULTS = {
     "invalid": ("A signal is impossible", _CONNECTOR),
     "saturated": ("A signal is at the end of its scale", "Dry and clean it. If it stays there, replace it."),
     "spike": ("A signal jumps wildly", "Look for insects, damp or a loose connector."),
+    "flat": ("Its signal hardly moves", "Unless the air is very clean, clear the inlet or replace the cell."),
     "disagree": ("Twin channels disagree", _CLEAN),
     "one_channel": ("One of two channels is missing", _CONNECTOR),
     "fallback": ("A signal is missing or faulty, so a simpler model answers", _CONNECTOR),
     "incomplete": ("Readings are too few for a value", "Check its power and its connection."),
 }
 """The flags that mean trouble in the unit, the most telling first, each with its words and its remedy."""
-_CONSEQUENCES = ("disagree", "one_channel", "fallback")  # of any fault before them
+_CONSEQUENCES = ("flat", "disagree", "one_channel", "fallback")  # of any fault before them
+_USUAL = ("flat", "incomplete")  # sound units have some of these too, so an alarm takes twice the share
 
 
 def silent(last: np.datetime64 | None, now: np.datetime64, patience: timedelta, step: timedelta) -> list[Finding]:
@@ -64,8 +67,8 @@ def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Find
         if "stuck" not in flags and flag not in flags:
             marked = np.any([marked, *channels.get(flag, {}).values()], axis=0)
         today, lately = marked[-day:].mean(), marked[-week:].mean()
-        slack = 2 if flag == "incomplete" else 1  # sound loggers miss hours too, so gaps need twice the share
-        is_common = today >= 0.5 * slack or (lately >= 0.25 * slack and today >= _ONSET_SHARE)
+        slack = 2 if flag in _USUAL else 1
+        is_common = today >= 0.5 * slack or (lately >= 0.25 * slack and today >= _ONSET_SHARE * slack)
         if is_common and marked.sum() >= _FEWEST_PERIODS and not (is_explained and flag in _CONSEQUENCES):
             is_explained = True
             onset = len(time) - 1 - int(np.cumsum(marked[::-1] - _ONSET_SHARE).argmax())
@@ -73,6 +76,9 @@ def lasting_faults(signals: Signals, flags: Mapping[str, Mask]) -> Iterator[Find
             where = f" ({', '.join(names)})" if names else ""
             reason = f"{words}{where} in {marked[onset:].mean():.0%} of the periods."
             yield Finding("sensor", flag, "alarm", reason, action, time[onset])
+        elif flag in FAULTS and not is_common and marked.sum() >= day:
+            reason = f"{words} in {marked.sum():,} earlier periods."
+            yield Finding("sensor", flag, "cleared", reason, since=time[marked][0], until=time[marked][-1])
 
 
 def _channel_faults(signals: Signals) -> dict[str, dict[str, Mask]]:

@@ -2,7 +2,7 @@
 
 References
 ----------
-Miskell, Salmond and Williams (2016), Environ. Sci. Technol. 50, 835-846, doi:10.1021/acs.est.5b04421.
+Miskell, Salmond and Williams (2016), Environ. Sci. Technol., doi:10.1021/acs.est.5b04421.
 Weissert et al. (2020), Atmos. Environ., doi:10.1016/j.atmosenv.2020.117428, for the limits of NO2.
 """
 
