@@ -57,12 +57,10 @@ def assemble(training: Training, selection: Selection, design: Design, blend: Bl
     value = f.where(impossible, f.MISSING, f.maximum(value, blend.floor))
     checked = {header: healthy(header, tests) for header, tests in selection.tests.items()}
     lacking = f.missing(f.linear(list(checked.values()), np.ones(len(checked))))
-    flags = fault_flags([*selection.tests.values(), {"invalid": impossible}]) | {
-        "fallback": lacking & ~f.missing(value)
-    }
-    return Formulas(
-        value, f.where(flags["fallback"], widening, 1), flags, _unchecked(f.maximum(linear, blend.floor), checked)
-    )
+    flags = fault_flags([*selection.tests.values(), {"invalid": impossible}])
+    flags["fallback"] = lacking & ~f.missing(value)
+    equation = _unchecked(f.maximum(linear, blend.floor), checked)
+    return Formulas(value, f.where(flags["fallback"], widening, 1), flags, equation)
 
 
 def _fallbacks(selection: Selection, design: Design, blend: Blend) -> Iterator[tuple[Mask, float]]:

@@ -60,9 +60,8 @@ def _held_out(training: Training, design: Design, splits: Sequence[Split]) -> Fl
     """The line's and the whole's values on the training's rows, each from a fit without the row's block."""
     values = np.full((2, len(training.truth)), np.nan)
     for train, test in splits:
-        values[:, design.rows[test]] = Blend.fit(design.take(train).thinned(_FOLD_ROWS), _FOLD_TREES).values(
-            design.take(test)
-        )
+        blend = Blend.fit(design.take(train).thinned(_FOLD_ROWS), _FOLD_TREES)
+        values[:, design.rows[test]] = blend.values(design.take(test))
     return values
 
 
