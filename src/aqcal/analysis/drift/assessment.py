@@ -134,6 +134,9 @@ def weighed(assessment: Assessment) -> list[Finding]:
                 return _warning(finding, "Its sisters moved with it, so the air may have changed.", "Watch it.")
             action = "Check the stations. If they are sound, the fleet has aged: co-locate some units again."
             return replace(finding, reason=f"{finding.reason} Its sisters moved with it.", action=action)
+        if not subject.is_calibrated and sisters and sisters.findings[-1].outcome == "ok" and finding.test in RULES:
+            # Uncorrected readings wander with the weather, which sisters share and stations do not.
+            return _warning(finding, "Against its sisters the change is within the limit.", "Watch it.")
         return finding
 
     return list(map(weigh, assessment.findings))

@@ -126,7 +126,8 @@ def against_proxy(subject: Subject, proxy: Series, evidence: Evidence, name: str
     if all(finding.outcome == "cleared" for finding in findings):
         findings.append(_unchanged(subject, gain, evidence, name, steps.limit))
     daily = Series(pair.time, pair.other).daily()
-    return Comparison(evidence, name, daily, gain, steps.baseline, steps.limit, findings)
+    shown = creeps if any(change.cleared is None and test == "creep" for change, test in changes.items()) else steps
+    return Comparison(evidence, name, daily, gain, shown.baseline, shown.limit, findings)
 
 
 def _fresh_start(subject: Subject, gain: DailyGain, changes: list[Change], baseline: float) -> np.datetime64 | None:
