@@ -108,6 +108,7 @@ def _forest(studies: Sequence[BushStudy]) -> list[Block]:
                 x_title="Most leaves per tree",
                 y_title=f"MAE ({label(study.training.target.unit)})",
                 edges=[cap],
+                log_x=True,
             ),
         ]
 

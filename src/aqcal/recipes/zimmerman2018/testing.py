@@ -114,7 +114,9 @@ def _drift(studies: Studies, forests: pl.DataFrame) -> list[Block]:
             )
     if trends:
         columns = ["gas", "unit", "devices", "MAE per week", "95% interval from", "to"]
-        caption = "The slope of the forest's MAE on the length of the test. An interval that holds zero shows no drift."
+        caption = (
+            "The slope of the forest's MAE on the length of the test. An interval that holds zero is no sign of drift."
+        )
         blocks.insert(0, Table("zimmerman-drift", caption, pl.DataFrame(trends, schema=columns, orient="row")))
     else:
         blocks.append(
