@@ -32,6 +32,12 @@ def test_one_unit_is_marked_unvalidated_and_gets_a_wider_interval():
         assert width(model.predict(unit.signals)) > 1.5 * width(own.predict(unit.signals))
 
 
+def test_one_units_model_allows_for_another_units_zero():
+    other = gas_unit(1, offset=6)  # about 20 ppb
+    found = lent(learn(gas_unit().training).model).predict(other.signals)
+    assert np.mean((found.low <= other.truth) & (other.truth <= found.high)) > 0.9
+
+
 def test_a_column_that_few_units_have_is_not_read():
     fleet = [gas_unit(0), *(gas_unit(seed).with_headers({WE: WE, HUMIDITY: HUMIDITY}) for seed in (1, 2))]
     assert OZONE not in learn_pooled([unit.training for unit in fleet]).inputs

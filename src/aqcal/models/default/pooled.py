@@ -12,6 +12,7 @@ from aqcal.models.contract import Model, Training
 from aqcal.models.default.design import Design
 from aqcal.models.default.learning import FOLDS, learn, validated_fit
 from aqcal.models.default.sources import select
+from aqcal.quantities import Header
 from aqcal.records.clock import DAY
 from aqcal.records.signals import Signals
 from aqcal.scoring.splits import Split
@@ -46,21 +47,27 @@ def learn_pooled(trainings: Sequence[Training]) -> Model:
 
 
 def lent(model: Model) -> Model:
-    """One unit's own model as the pooled one, with a wider interval and marked unvalidated. It costs no fit."""
-    return _widened(model, UNVALIDATED, validated=False, units=1)
+    """One unit's own model as the pooled one, with a wider interval and marked unvalidated. It costs no fit.
+
+    Raw signals have a zero of their own in every unit, so for them the interval also spans the co-location's range.
+    """
+    low, high = model.facts.get("ranges", {}).get(str(model.target), (0, 0))
+    own = model.facts.get("own_signals", model.inputs)
+    is_raw = not any(Header.parse(header).is_concentration for header in own)
+    return _widened(model, UNVALIDATED, high - low if is_raw else 0, validated=False, units=1)
 
 
-def _widened(model: Model, factor: float, **facts: object) -> Model:
+def _widened(model: Model, factor: float, extra: float = 0, **facts: object) -> Model:
     if "mae" not in model.facts:
         raise InputError(f"The {model.name} model states no error, so it cannot serve other units.")
-    value, margin = model.value, (factor - 1) * (model.high - model.value)
+    value, margin = model.value, (factor - 1) * (model.high - model.value) + extra
     kept = {name: fact for name, fact in model.facts.items() if name != "advice"}
     return replace(
         model,
         low=f.maximum(model.low - margin, f.minimum(model.low, 0)),
         high=model.high + margin,
         flags={**model.flags, "pooled": ~f.missing(value)},
-        facts={**kept, "mae": factor * model.facts["mae"], **facts},
+        facts={**kept, "mae": factor * model.facts["mae"] + extra / 2, **facts},
     )
 
 
