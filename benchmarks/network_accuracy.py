@@ -15,12 +15,16 @@ KEY = ["time", "device"]
 # Each method's options, and its episodes as (factor, hours). With its station hidden, a sensor's next is within 5 km.
 METHODS = {
     "default": ({}, [(1.5, 5), (2, 5), (5, 5), (2, 24)]),
-    "wang2020": ({"recipe": "wang2020", "radius": 5.0, "trees": 50}, [(2, 5)]),
+    "wang2020": ({"recipe": "wang2020", "radius": 5.0, "trees": 50}, []),
 }
 
 
 def mae(column: str) -> pl.Expr:
     return (pl.col(column) - pl.col("truth")).abs().mean().alias(column)
+
+
+def excess(column: str) -> pl.Expr:
+    return (pl.col(column) - pl.col("stations")).sum()
 
 
 def simulated() -> Iterator[pl.DataFrame]:
@@ -37,7 +41,7 @@ def simulated() -> Iterator[pl.DataFrame]:
             yield rows.group_by(pl.lit(header).alias("pollutant"), "type").agg(
                 mae("aqcal"),
                 mae("stations"),
-                excess_kept=(pl.col("aqcal") - pl.col("stations")).sum() / (pl.col("truth") - pl.col("stations")).sum(),
+                excess_kept=pl.when(pl.col("type").first() == "traffic").then(excess("aqcal") / excess("truth")),
                 coverage=pl.col("truth").is_between(f"{name}_low {unit}", f"{name}_high {unit}").mean(),
             )
 

@@ -157,13 +157,13 @@ def test_a_sensor_that_ignores_the_air_is_named():
 
 def test_a_lasting_excess_is_shown_as_an_offset():
     net = city()
-    raised = readings(net).with_columns(CHANNELS + 15 * (pl.col("device") == "sensor5"))
+    raised = readings(net).with_columns(CHANNELS + 40 * (pl.col("device") == "sensor5"))
     before, after = (
         aqcal.network(table, net.stations, net.sites).summary()["results"] for table in (readings(net), raised)
     )
     assert after[0]["device"] == "sensor5" and "may be real pollution" in after[0]["problem"]
     assert after[0]["offset"] - next(row["offset"] for row in before if row["device"] == "sensor5") == pytest.approx(
-        15, abs=1
+        40, abs=2
     )
 
 

@@ -223,7 +223,7 @@ def _mark_outliers(lines: Sequence[dict[str, Any]]) -> None:
     if np.isfinite(shares).sum() < 3:
         return
     apart = shares - np.nanmedian(shares)
-    limit = np.clip(3 * robust_sd(apart), 0.25, 0.75)
+    limit = max(0.25, 3 * robust_sd(apart))
     for line, share in zip(lines, apart, strict=True):
         if abs(share) > limit and not line["problem"]:
             line["problem"] = (
