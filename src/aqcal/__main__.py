@@ -1,6 +1,6 @@
 """``python -m aqcal``."""
 
-from aqcal.cli import main
+from aqcal.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(run())

@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
+from functools import cache
 from threading import local
 from typing import Any, TypeVar
 
@@ -47,7 +49,22 @@ def each(
         answers = _on_workers(_client.get(), work, items)
     else:
         answers = map(work, items) if total == 1 or cores() == 1 else _on_threads(work, items)
-    return track(answers, label, total) if label else answers
+    return _with_plain_algebra(track(answers, label, total) if label else answers)
+
+
+def _with_plain_algebra(answers: Iterator[Answer]) -> Iterator[Answer]:
+    """Hold linear algebra to one thread. Its own threads fight over small matrices, and change the last digits."""
+    is_held = getattr(_thread, "is_worker", False) or os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+    with nullcontext() if is_held else _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
+        yield from answers
+
+
+@cache
+def _libraries(has_scipy: bool) -> Any:
+    """The loaded libraries that have threads. Finding them is slow, and SciPy brings one more."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 @contextmanager

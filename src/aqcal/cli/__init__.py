@@ -3,7 +3,14 @@
 import sys
 from collections.abc import Sequence
 
+from aqcal.cli.startup import tuned_process
 from aqcal.errors import InputError
+
+
+def run() -> int:
+    """The ``aqcal`` program: `main`, in a process that is tuned for it."""
+    with tuned_process():
+        return main()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

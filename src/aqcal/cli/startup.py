@@ -1,9 +1,24 @@
 """Start-up is most of a small job. What the command may do about it, and a library may not."""
 
+import gc
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 
 _OPTIONAL_FOR_LIGHTGBM = ("pandas", "sklearn", "pyarrow", "matplotlib", "dask")
+
+
+@contextmanager
+def tuned_process() -> Iterator[None]:
+    """Start no threads for small matrices, and seldom look for garbage: imports make many objects that all stay."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.freeze()  # the process is about to end, and need not look once more
 
 
 def import_lightgbm_alone() -> None:

@@ -118,10 +118,10 @@ def walk(roots: Iterable[Formula]) -> list[Formula]:
     seen: dict[bytes, Formula] = {}
 
     def visit(formula: Formula) -> None:
-        if formula.key not in seen:
-            for arg in formula.args:
+        for arg in formula.args:
+            if arg.key not in seen:
                 visit(arg)
-            seen[formula.key] = formula
+        seen.setdefault(formula.key, formula)
 
     for root in roots:
         visit(root)

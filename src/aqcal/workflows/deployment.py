@@ -143,12 +143,13 @@ class Deployment:
     @cached_property
     def _conversions(self) -> dict[str, tuple[str, float]]:
         """For each concentration that the model reads in another unit: the model's header, and the factor."""
-        wanted = {Header.parse(name) for entry in self.entries for name in entry.model.inputs}
+        held = [header for header in map(Header.parse, self.dataset.columns) if header.is_concentration]
+        wanted = {name for entry in self.entries for name in entry.model.inputs} if held else ()
         return {
             str(have): (str(want), conversion_factor(have.quantity, have.unit, want.unit))
-            for have in map(Header.parse, self.dataset.columns)
-            for want in wanted
-            if have.name == want.name and have.unit != want.unit and have.is_concentration and want.is_concentration
+            for have in held
+            for want in map(Header.parse, wanted)
+            if have.name == want.name and want.is_concentration and str(want) not in self.dataset.columns
         }
 
     def _prepared(self, part: pl.DataFrame) -> pl.DataFrame:
