@@ -1,13 +1,14 @@
 """Means over clock periods, valid where readings cover at least 75% of the period."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats, Ints, Times
+from aqcal.arrays import Floats, Ints, Mask, Times
 from aqcal.errors import InputError
 from aqcal.records.clock import (
     DAY,
@@ -33,7 +34,7 @@ _SAMPLE = 20_000  # gaps looked at to find the step
 def typical_step(times: Times) -> timedelta | None:
     """The median time between sorted readings, or None if there is only one."""
     gaps = _sampled_gaps(times.view(np.int64))
-    return int(np.quantile(gaps, 0.5, method="lower")) * MICROSECOND if len(gaps) else None
+    return _low(gaps, 0.5) * MICROSECOND if len(gaps) else None
 
 
 def choose_period(average: str | timedelta | None, tables: Iterable[pl.DataFrame], zone: str | None = None) -> Period:
@@ -66,8 +67,8 @@ def fitted_to(period: Period, times: Times, source: str = "the files") -> Period
 
 def _nominal_step(times: Times) -> timedelta:
     """The step that a logger is set to: gaps only lengthen steps, so it is found among the shorter ones."""
-    gaps = np.sort(_sampled_gaps(times.view(np.int64)))
-    step = int(gaps[len(gaps) // 4]) * MICROSECOND if len(gaps) else timedelta(0)
+    gaps = _sampled_gaps(times.view(np.int64))
+    step = _low(gaps, 0.25) * MICROSECOND if len(gaps) else timedelta(0)
     hours = round(step / HOUR)
     return hours * HOUR if hours and abs(step / HOUR - hours) < _JITTER / 2 else step
 
@@ -106,42 +107,59 @@ def average_parts(parts: Iterable[pl.DataFrame], period: Period) -> Iterator[pl.
 
 
 def period_means(
-    times: Times, columns: Sequence[Floats], period: Period, *, completeness: float = COMPLETENESS
+    times: Times, columns: Iterable[Floats], period: Period, *, completeness: float = COMPLETENESS
 ) -> tuple[Times, list[Floats]]:
     """The starts of the periods that hold readings, and each column's means in them. Times are sorted."""
-    ticks, numbers = times.view(np.int64), period.number(times)
-    firsts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1))
-    held = numbers[firsts]
-    if not len(held):
+    if not len(times):
         return times, list(columns)
-    everything = _coverage(ticks, numbers, held, period)
+    ticks = times.view(np.int64)
+    starts, firsts = _held_periods(times, period)
+    edges, sizes, length = starts.view(np.int64), np.diff(firsts, append=len(ticks)), period.length // MICROSECOND
+    step = _Step.of(ticks, length)
+    is_complete = step.coverage(ticks, edges, sizes) >= completeness - 1e-9
     means = []
     for values in columns:
-        present = np.isfinite(values)
-        if present.all():
-            mean, coverage = np.add.reduceat(values, firsts) / np.diff(firsts, append=len(values)), everything
-        else:
+        sums, counts, is_valid = np.add.reduceat(values, firsts), sizes, is_complete
+        if not np.isfinite(sums).all():
+            present = np.isfinite(values)
+            sums = np.add.reduceat(np.where(present, values, 0.0), firsts)
             counts = np.add.reduceat(present, firsts, dtype=np.int64)
-            mean = np.add.reduceat(np.where(present, values, 0.0), firsts) / np.where(counts, counts, np.nan)
             # A column that is logged less often than its neighbours has a clock of its own.
-            own_clock = present.sum() > 2 and np.quantile(_sampled_gaps(np.flatnonzero(present)), 0.1) > 1
-            coverage = (
-                _coverage(ticks[present], numbers[present], held, period)
-                if own_clock
-                else _coverage(ticks, numbers, held, period, present)
-            )
-        means.append(np.where(coverage >= completeness - 1e-9, mean, np.nan))
-    return period.start(held), means
+            if 2 < counts.sum() <= 0.6 * len(ticks) and _low(_sampled_gaps(np.flatnonzero(present)), 0.1) > 1:
+                coverage = _Step.of(ticks[present], length).coverage(ticks[present], edges, counts)
+            else:
+                coverage = step.coverage(ticks, edges, counts, present)
+            is_valid = (coverage >= completeness - 1e-9) & (counts > 0)
+        means.append(sums / np.where(is_valid, counts, np.nan))
+    return starts, means
+
+
+def _held_periods(times: Times, period: Period) -> tuple[Times, Ints]:
+    """The start and the first row of each period that holds readings."""
+    first, last = period.number(times[[0, -1]])
+    if last - first < len(times) // 4:  # searching for few edges beats numbering every row
+        starts = period.start(np.arange(first, last + 2))
+        rows = np.searchsorted(times.view(np.int64), starts.view(np.int64))
+        held = np.flatnonzero(np.diff(rows))
+        return starts[held], rows[held]
+    numbers = period.number(times)
+    rows = np.flatnonzero(np.diff(numbers, prepend=first - 1))
+    return period.start(numbers[rows]), rows
 
 
 def _device_means(rows: pl.DataFrame, period: Period, completeness: float) -> pl.DataFrame:
     names = value_columns(rows)
-    starts, means = period_means(
-        times_of(rows), [rows[name].to_numpy() for name in names], period, completeness=completeness
-    )
+    columns = (rows[name].to_numpy() for name in names)  # one copy at a time
+    starts, means = period_means(times_of(rows), columns, period, completeness=completeness)
     device = rows["device"].new_from_index(0, len(starts))
     values = (pl.Series(name, mean, nan_to_null=True) for name, mean in zip(names, means, strict=True))
     return pl.DataFrame([time_column(starts), device, *values])
+
+
+def _low(gaps: Ints, share: float) -> int:
+    """The gap that this share of the gaps are shorter than."""
+    rank = int(share * (len(gaps) - 1))
+    return int(np.partition(gaps, rank)[rank])
 
 
 def _sampled_gaps(ticks: Ints) -> Ints:
@@ -150,24 +168,31 @@ def _sampled_gaps(ticks: Ints) -> Ints:
     return gaps[gaps > 0]
 
 
-def _coverage(ticks: Ints, numbers: Ints, held: Ints, period: Period, present: np.ndarray | None = None) -> Floats:
-    """The share of each held period that the present readings cover."""
-    length, gaps = period.length // MICROSECOND, _sampled_gaps(ticks)
-    step = int(np.quantile(gaps, 0.5, method="lower")) if len(gaps) else length
-    multiples = gaps / step
-    is_even = not len(gaps) or np.mean(np.abs(multiples - np.maximum(1, multiples.round())) <= _JITTER) >= 0.95
-    if is_even or step >= length * (1 - _JITTER):
-        counted = numbers if present is None else numbers[present]
-        counts = np.searchsorted(counted, held, side="right") - np.searchsorted(counted, held)
-        return counts / max(1, round(length / step))
-    cover = np.minimum(np.diff(ticks, append=ticks[-1] + step), LONGEST_COVER * step)
-    if present is not None:
-        cover = cover * present
-    before = np.concatenate([[0], np.cumsum(cover)])
+class _Step(NamedTuple):
+    """A logger's median step, whether it keeps to it, and the period's length. [µs]"""
 
-    def covered_by(numbered: Ints) -> Ints:
-        edges = period.start(numbered).view(np.int64)
-        last = np.maximum(np.searchsorted(ticks, edges, side="right") - 1, 0)
-        return before[last] + np.clip(edges - ticks[last], 0, cover[last])
+    median: int
+    is_even: bool
+    length: int
 
-    return (covered_by(held + 1) - covered_by(held)) / length
+    @classmethod
+    def of(cls, ticks: Ints, length: int) -> "_Step":
+        gaps = _sampled_gaps(ticks)
+        median = _low(gaps, 0.5) if len(gaps) else length
+        if median >= length * (1 - _JITTER):
+            return cls(median, True, length)
+        strays = np.abs(gaps / median - np.maximum(1, np.round(gaps / median)))
+        return cls(median, bool(np.mean(strays <= _JITTER) >= 0.95), length)
+
+    def coverage(self, ticks: Ints, starts: Ints, counts: Ints, present: Mask | bool = True) -> Floats:
+        """The share of each period that the present readings cover, of which it holds `counts`."""
+        if self.is_even:
+            return counts / max(1, round(self.length / self.median))
+        cover = np.minimum(np.diff(ticks, append=ticks[-1] + self.median), LONGEST_COVER * self.median) * present
+        before = np.concatenate([[0], np.cumsum(cover)])
+
+        def covered_by(edges: Ints) -> Ints:
+            last = np.maximum(np.searchsorted(ticks, edges, side="right") - 1, 0)
+            return before[last] + np.clip(edges - ticks[last], 0, cover[last])
+
+        return (covered_by(starts + self.length) - covered_by(starts)) / self.length
