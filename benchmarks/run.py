@@ -30,7 +30,7 @@ JOBS = {
     "apply": ("apply", [MODEL, "field.csv"], {"output": "values.csv"}),
     "fit": ("fit", ["colocation.csv"], PAIR | {"output": "out"}),
     "apply, checks": ("apply", [MODEL, "field.csv"], {"checks": "checks.csv", "output": "out.csv"}),
-    "apply, equation": ("apply", ["nilson2022", "network.csv"], {"output": "out.csv"}),
+    "apply, equation": ("apply", ["barkjohn2021", "network.csv"], {"output": "out.csv"}),
     "inspect": ("inspect", ["field.csv"], {}),
     "convert": ("convert", ["field.csv"], {"average": "1h", "output": "out.csv"}),
     **{

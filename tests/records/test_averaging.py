@@ -86,3 +86,10 @@ def test_a_filter_sample_every_few_days_is_a_daily_mean(days):
     samples = table(np.arange(10) * 1440 * days + 300)
     assert choose_period(None, [samples, table(range(600))]) == Period(timedelta(days=1), timedelta(hours=5))
     assert average(samples, Period(timedelta(days=1), timedelta(hours=5))).equals(samples)
+
+
+def test_local_days_keep_their_date_across_a_change_to_summer_time():
+    midnights = table(np.arange(20) * 1440 + np.where(np.arange(20) < 9, 300, 240), range(20))
+    means = average(midnights, choose_period(None, [midnights, table(range(600))], "America/New_York"))
+    assert means["time"].dt.day().to_list() == list(range(1, 21))
+    assert means["x"].to_list() == list(range(20))

@@ -59,9 +59,13 @@ def fitted_to(period: Period, times: Times, source: str = "the files") -> Period
             f"Means over {period} need readings at least that often, but those in {source} come every "
             f"{duration_text(step)}. Use --average {duration_text(step)} or longer."
         )
-    phases = times.view(np.int64) % (length // MICROSECOND) if step and not step % length else np.empty(0)
-    if len(phases) and (phases == phases[0]).all() and phases[0] % (timedelta(minutes=15) // MICROSECOND) == 0:
-        return Period(length, int(phases[0]) * MICROSECOND)
+    if step and not step % length:
+        ticks, whole = times.view(np.int64), length // MICROSECOND
+        apart = (ticks - ticks[0] + whole // 2) % whole - whole // 2
+        # Local midnight moves by an hour in summer. From the earlier of the two, each day falls in its own period.
+        start = int(ticks[0] + apart.min()) % whole * MICROSECOND
+        if np.ptp(apart) in (0, HOUR // MICROSECOND if length >= DAY else 0) and not start % timedelta(minutes=15):
+            return Period(length, start)
     return period
 
 
