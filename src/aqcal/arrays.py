@@ -1,9 +1,9 @@
-"""Names for the array types that every layer uses."""
+"""The array types that every layer uses, and the mean that skips what is missing."""
 
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
 """Values, with NaN for a missing one."""
@@ -11,3 +11,10 @@ Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 Times: TypeAlias = NDArray[np.datetime64]
 """Starts of intervals in UTC, as ``datetime64[us]``."""
+
+
+def mean_of_known(values: ArrayLike, *, axis: int) -> Floats:
+    """The mean of the finite values along an axis; NaN where there is none."""
+    known = np.isfinite(values)
+    counts = known.sum(axis=axis)
+    return np.where(known, values, 0.0).sum(axis=axis) / np.where(counts, counts, np.nan)

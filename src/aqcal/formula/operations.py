@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, mean_of_known
 from aqcal.formula.airpls import baseline
 
 SMOOTHING_MEMORY = 14
@@ -15,12 +15,6 @@ SMOOTHING_MEMORY = 14
 
 def _test(function: Callable[..., Any]) -> Callable[..., Floats]:
     return lambda *args: function(*args).astype(np.float64)
-
-
-def _mean(*values: Floats) -> Floats:
-    present = [np.isfinite(value) for value in values]
-    total = sum(np.where(known, value, 0.0) for known, value in zip(present, values, strict=True))
-    return np.divide(total, sum(present))
 
 
 def _linear(*terms: Floats, weights: Floats, intercept: float) -> Floats:
@@ -89,7 +83,7 @@ BY_ROW: dict[str, Callable[..., Any]] = {
     "or": _test(lambda x, y: (x > 0) | (y > 0)),
     "not": _test(lambda x: ~(x > 0)),
     "missing": _test(lambda x: ~np.isfinite(x)),
-    "mean": _mean,
+    "mean": lambda *values: mean_of_known(np.array(np.broadcast_arrays(*values)), axis=0),
     "interpolate": lambda x, *, knots, values: np.interp(x, knots, values),
     "linear": _linear,
 }

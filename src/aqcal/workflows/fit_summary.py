@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aqcal import __version__
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, mean_of_known
 from aqcal.files import plain
 from aqcal.models.contract import Training
 from aqcal.models.entry import Entry
@@ -33,10 +33,7 @@ def raw_reading(training: Training) -> Floats | None:
         and header.is_concentration
         and len(header.channel) < 2
     ]
-    if not readings:
-        return None
-    counts = np.isfinite(readings).sum(axis=0)
-    return np.nansum(readings, axis=0) / np.where(counts, counts, np.nan)
+    return mean_of_known(readings, axis=0) if readings else None
 
 
 def result_line(found: Fitted) -> dict[str, Any]:
