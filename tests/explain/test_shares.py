@@ -8,6 +8,7 @@ from colocations import particles, signals_of
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.ensemble import RandomForestRegressor
 
 from aqcal.analysis.explain.importance import partial_dependence, permutation_importance
 from aqcal.analysis.explain.mixing import CLOCK, LEVEL, Mixer
@@ -17,7 +18,7 @@ from aqcal.formula import build as f
 from aqcal.formula import evaluate, matrix
 from aqcal.models import catalog, published
 from aqcal.models.contract import Model
-from aqcal.models.sklearn_trees import forest_formula, grow_forest
+from aqcal.models.sklearn_trees import forest_formula
 
 TRAINING = particles()
 A, B, C = map(f.signal, "abc")
@@ -47,7 +48,8 @@ def test_a_signal_brings_its_past_along(rows):
 def test_a_forests_values_are_those_of_shaps_tree_explainer():
     shap = pytest.importorskip("shap")
     features = [f.signal(header) for header in sorted(TRAINING.signals.columns)]
-    grown, x = grow_forest(features, TRAINING, n_estimators=10, max_depth=5), matrix(features, TRAINING.signals)
+    x = matrix(features, TRAINING.signals)
+    grown = RandomForestRegressor(10, max_depth=5, random_state=0).fit(x, TRAINING.truth)
     found = shapley(Mixer(forest_formula(features, grown), TRAINING.signals), count=40)
     theirs = shap.TreeExplainer(grown, x[found.background], feature_perturbation="interventional")(x[found.rows])
     assert_allclose(found.values, theirs.values, atol=1e-4)
@@ -125,7 +127,7 @@ def test_permutation_importance_is_scikit_learns():
     from sklearn.inspection import permutation_importance as theirs
 
     features, field = [f.signal(header) for header in TRAINING.signals.columns], particles(seed=1)
-    grown = grow_forest(features, TRAINING, n_estimators=5)
+    grown = RandomForestRegressor(5, random_state=0).fit(matrix(features, TRAINING.signals), TRAINING.truth)
     found = permutation_importance(Mixer(forest_formula(features, grown), field.signals), field.truth, repeats=60)
     drops = theirs(grown, matrix(features, field.signals), field.truth, n_repeats=60, random_state=0).importances_mean
     assert found["signal"].to_list() == ["pm25 (ug/m3)", "humidity (%)", "temperature (degC)"]

@@ -1,6 +1,9 @@
 """Forests, boosting and support vectors as formulas, against scikit-learn and R."""
 
 import json
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import polars as pl
@@ -45,7 +48,9 @@ def test_a_bootstrap_forest_has_about_as_many_leaves_as_rs(shared, ozone, nodesi
     assert leaves == pytest.approx(in_r["bootstrap_mean_leaves_200_trees"], rel=0.15)
 
 
-@pytest.mark.parametrize("settings", [{}, {"max_leaf_nodes": 20}, {"max_features": 1, "max_depth": 4}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"max_leaf_nodes": 20}, {"max_features": 1, "max_depth": 4}, {"max_samples": 90}]
+)
 def test_a_forest_is_scikit_learns(settings):
     theirs = RandomForestRegressor(40, random_state=0, oob_score=True, **settings).fit(X, TRAINING.truth)
     ours, r2 = forest_with_oob(FEATURES, TRAINING, n_estimators=40, **settings)
@@ -61,9 +66,21 @@ def test_values_at_a_threshold_take_scikit_learns_branch(seed, scale):
     grown = grow_forest([f.signal("x")], training_of({"x": x}, random.random(12)), n_estimators=1)
     ours = forest_formula([f.signal("x")], grown)
     splits = ours.settings["feature"] >= 0
-    edges = np.concatenate([ours.settings["value"][splits], grown.estimators_[0].tree_.threshold[splits]])
+    edges = np.concatenate([ours.settings["value"][splits], grown[0].tree_.threshold[splits]])
     probes = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
-    np.testing.assert_array_equal(evaluate(ours, signals_of({"x": probes})), grown.predict(probes[:, None]))
+    np.testing.assert_array_equal(evaluate(ours, signals_of({"x": probes})), grown[0].predict(probes[:, None]))
+
+
+def test_forests_on_two_threads_leave_the_warning_filters_alone():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with warnings.catch_warnings(record=True) as raised, ThreadPoolExecutor(2) as threads:
+            before = set(warnings.filters)
+            list(threads.map(lambda _: forest(FEATURES, TRAINING, n_estimators=20, max_depth=2), range(40)))
+            assert not raised and before <= set(warnings.filters)
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_merged_forests_weigh_every_tree_alike():

@@ -28,7 +28,7 @@ from aqcal.errors import Doubt, InputError
 from aqcal.formula import build as f
 from aqcal.formula import evaluate
 from aqcal.formula.airpls import baseline
-from aqcal.models.sklearn_trees import grow_forest
+from aqcal.models.sklearn_trees import grow_forest, mean_prediction
 from aqcal.recipes.bush2022 import features, tuning
 from aqcal.recipes.pruning import pruned_values
 
@@ -243,7 +243,7 @@ def test_a_pruned_forest_predicts_as_one_grown_that_small(seed):
         found = pruned_values(grown, x, limit, sizes, [2, 3])
         for (count, size), _ in np.ndenumerate(found[..., 0]):
             small = grow_forest(inputs, training, n_estimators=2 + count, **{limit: sizes[size]})
-            assert found[count, size] == pytest.approx(small.predict(x))
+            assert found[count, size] == pytest.approx(mean_prediction(small, x))
 
 
 def test_the_cap_is_the_smallest_within_one_per_cent_of_the_best():

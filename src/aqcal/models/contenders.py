@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
+from threading import Lock
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,6 +21,9 @@ from aqcal.records.signals import Signals
 Predictor: TypeAlias = Callable[[Signals], Floats]
 Contender: TypeAlias = Callable[[Training], Predictor]
 """Fits once, and returns what gives a value on every row. It raises `InputError` if the data do not suit it."""
+
+
+_ONE_AT_A_TIME = Lock()
 
 
 def contender(model: Any, formats: Collection[str] = ()) -> Contender:
@@ -55,13 +59,13 @@ def _regressor(estimator: Any, training: Training) -> Predictor:
 
     features = every_signal(training)
     x, y, _ = sample(features, training)
-    with _refusals():
+    with _foreign_code():
         fitted = clone(estimator).fit(x, y)
 
     def predict(signals: Signals) -> Floats:
         rows, values = matrix(features, signals), np.full(len(signals), np.nan)
         complete = np.isfinite(rows).all(axis=1)
-        with _refusals():
+        with _foreign_code():
             values[complete] = np.ravel(fitted.predict(rows[complete]))
         return values
 
@@ -69,9 +73,13 @@ def _regressor(estimator: Any, training: Training) -> Predictor:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
-    """A `ValueError` is how scikit-learn says that the rows are too few, or do not suit the estimator."""
+def _foreign_code() -> Iterator[None]:
+    """Run a user's estimator alone: scikit-learn's ensembles rewrite the warning filters, which threads share.
+
+    A `ValueError` is how scikit-learn says that the rows are too few, or do not suit the estimator.
+    """
     try:
-        yield
+        with _ONE_AT_A_TIME:
+            yield
     except ValueError as error:
         raise InputError(str(error)) from error

@@ -10,18 +10,30 @@ from aqcal.formula.graph import walk
 from aqcal.models.contract import Training
 from aqcal.models.linear import least_squares
 from aqcal.models.sample import sample
-from aqcal.models.sklearn_trees import forest, hybrid
+from aqcal.models.sklearn_trees import forest
+
+TRUSTED_SHARE = 0.9
+"""A forest flattens as it nears the highest reference that it was fitted on, and is trusted up to this share of it."""
+
+
+def forest_then_line(trees: Formula, line: Formula, highest: float) -> Formula:
+    """The forest within its training range, and the line above it.
+
+    The line takes over where it exceeds `highest`, the largest reference value fitted on, or where the forest
+    exceeds 90% of that. The value can jump there.
+    """
+    return f.where((line > highest) | (trees > TRUSTED_SHARE * highest), line, trees)
 
 
 def zimmerman(features: Sequence[Formula], training: Training) -> Formula:
-    """The switch of `hybrid`, to a line that is fitted on every row.
+    """The switch of `forest_then_line`, to a line that is fitted on every row.
 
     References
     ----------
     Zimmerman et al. (2018), Atmos. Meas. Tech. 11, 291-313, who proposed it but gave no rule for the switch.
     """
     highest = float(sample(features, training).y.max())
-    return hybrid(forest(features, training, nodesize=5), least_squares(features, training), highest)[0]
+    return forest_then_line(forest(features, training, nodesize=5), least_squares(features, training), highest)
 
 
 def malings(features: Sequence[Formula], training: Training) -> Formula:
@@ -33,7 +45,7 @@ def malings(features: Sequence[Formula], training: Training) -> Formula:
     """
     y, trees = sample(features, training).y, forest(features, training, nodesize=5)
     line = least_squares(features, training.only(training.truth >= np.quantile(y, 0.8)))
-    return f.where(trees > 0.9 * y.max(), line, trees)
+    return f.where(trees > TRUSTED_SHARE * y.max(), line, trees)
 
 
 def line_answers(value: Formula) -> Formula:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, Ints
 from aqcal.formula import Formula, matrix
-from aqcal.formula import build as f
 from aqcal.formula.trees import leaf_values, trees
 from aqcal.models.contract import Training
 from aqcal.models.sample import sample
@@ -27,15 +26,40 @@ def split_size(nodesize: int, *, bootstrap: bool = True) -> int:
 
 
 def grow_forest(
-    features: Sequence[Formula], training: Training, *, nodesize: int | None = None, **settings: Any
-) -> Any:
-    """A seeded, fitted ``RandomForestRegressor`` with these `settings`. R's ``mtry`` is ``max_features``."""
-    from sklearn.ensemble import RandomForestRegressor
+    features: Sequence[Formula],
+    training: Training,
+    *,
+    n_estimators: int = 100,
+    bootstrap: bool = True,
+    max_samples: int | None = None,
+    random_state: int = 0,
+    nodesize: int | None = None,
+    **settings: Any,
+) -> list[Any]:
+    """The trees that ``RandomForestRegressor`` grows with these settings. R's ``mtry`` is ``max_features``.
+
+    That class empties and refills the process's warning filters around each tree. On two threads this loses the
+    user's filters and raises a false warning, so the rows are drawn here.
+    """
+    from sklearn.tree import DecisionTreeRegressor
 
     if nodesize is not None:
-        settings["min_samples_split"] = split_size(nodesize, bootstrap=settings.get("bootstrap", True))
+        settings["min_samples_split"] = split_size(nodesize, bootstrap=bootstrap)
     x, y, _ = sample(features, training)
-    return RandomForestRegressor(**{"random_state": 0} | settings).fit(x, y)
+    single = x.astype(np.float32)
+    seeds = np.random.RandomState(random_state).randint(np.iinfo(np.int32).max, size=n_estimators).tolist()
+    return [
+        DecisionTreeRegressor(random_state=seed, **settings).fit(
+            single, y, sample_weight=_draws(seed, len(y), max_samples) if bootstrap else None, check_input=False
+        )
+        for seed in seeds
+    ]
+
+
+def mean_prediction(grown: Sequence[Any], x: Floats) -> Floats:
+    """What the trees of `grow_forest` give on complete rows, for a forest that is scored once and not kept."""
+    single = np.ascontiguousarray(x, dtype=np.float32)
+    return sum(tree.predict(single, check_input=False) for tree in grown) / len(grown)
 
 
 def forest(features: Sequence[Formula], training: Training, **settings: Any) -> Formula:
@@ -45,8 +69,16 @@ def forest(features: Sequence[Formula], training: Training, **settings: Any) -> 
 
 def forest_with_oob(features: Sequence[Formula], training: Training, **settings: Any) -> tuple[Formula, float]:
     """A random forest, and its R² on each row from the trees that did not draw that row."""
-    grown = grow_forest(features, training, oob_score=True, **settings)
-    return forest_formula(features, grown), float(grown.oob_score_)
+    from sklearn.metrics import r2_score
+
+    grown, (x, y, _) = grow_forest(features, training, **settings), sample(features, training)
+    total, count = np.zeros(len(y)), np.zeros(len(y))
+    for tree in grown:
+        unseen = _draws(tree.random_state, len(y), settings.get("max_samples")) == 0
+        total += unseen * mean_prediction([tree], x)
+        count += unseen
+    known = count > 0
+    return forest_formula(features, grown), float(r2_score(y[known], total[known] / count[known]))
 
 
 def boosting(features: Sequence[Formula], training: Training, **settings: Any) -> Formula:
@@ -59,9 +91,9 @@ def boosting(features: Sequence[Formula], training: Training, **settings: Any) -
     return start + _sum_of(features, [stage.tree_ for stage in grown.estimators_[:, 0]], grown.learning_rate)
 
 
-def forest_formula(features: Sequence[Formula], grown: Any) -> Formula:
-    """A fitted scikit-learn forest as a formula that takes the same branch on every row."""
-    return _sum_of(features, [tree.tree_ for tree in grown.estimators_], 1 / len(grown.estimators_))
+def forest_formula(features: Sequence[Formula], grown: Sequence[Any]) -> Formula:
+    """The mean of fitted scikit-learn trees, as a formula that takes the same branch on every row."""
+    return _sum_of(features, [tree.tree_ for tree in grown], 1 / len(grown))
 
 
 def merged(forests: Sequence[Formula]) -> Formula:
@@ -87,14 +119,9 @@ def per_tree(forest: Formula, signals: Signals) -> Floats:
     return np.where(np.isfinite(x).all(axis=1, keepdims=True), leaves * leaves.shape[1], np.nan)
 
 
-def hybrid(forest: Formula, line: Formula, highest: float) -> tuple[Formula, Formula]:
-    """The forest within its training range and the line above it; then the test of whether the line answered.
-
-    The line takes over where it exceeds `highest`, the largest reference value fitted on, or where the forest
-    exceeds 90% of that. The value can jump there.
-    """
-    above = (line > highest) | (forest > 0.9 * highest)
-    return f.where(above, line, forest), above
+def _draws(seed: int, rows: int, size: int | None) -> Ints:
+    """How often a tree's bootstrap sample holds each row."""
+    return np.bincount(np.random.RandomState(seed).randint(0, rows, size or rows, dtype=np.int32), minlength=rows)
 
 
 def _sum_of(features: Sequence[Formula], grown: Sequence[Any], weight: float) -> Formula:

@@ -11,6 +11,7 @@ from aqcal import parallel
 from aqcal.errors import InputError
 from aqcal.formula import Formula, evaluate
 from aqcal.models.contract import Training
+from aqcal.scoring.metrics import mae, rmse
 from aqcal.scoring.splits import Split
 
 
@@ -57,12 +58,12 @@ def grid_search(
 
 
 def _held_out_errors(models: Sequence[Formula], training: Training, splits: Sequence[Split]) -> dict[str, float]:
-    rmse, mae = [], []
-    for model, split in zip(models, splits, strict=True):
-        errors = (evaluate(model, training.signals) - training.truth)[split.test]
-        if len(errors := errors[np.isfinite(errors)]):
-            rmse.append(np.sqrt(np.mean(errors**2)))
-            mae.append(np.mean(np.abs(errors)))
-    if not rmse:
+    pairs = [
+        (evaluate(model, training.signals)[split.test], training.truth[split.test])
+        for model, split in zip(models, splits, strict=True)
+    ]
+    errors = [(root, mae(*pair)) for pair in pairs if np.isfinite(root := rmse(*pair))]
+    if not errors:
         raise InputError(f"No held-out row of {training.target.label} has every input. Give a longer co-location.")
-    return {"rmse": float(np.mean(rmse)), "rmse_sd": float(np.std(rmse)), "mae": float(np.mean(mae))}
+    roots, sizes = np.transpose(errors)
+    return {"rmse": float(roots.mean()), "rmse_sd": float(roots.std()), "mae": float(sizes.mean())}

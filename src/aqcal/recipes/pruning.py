@@ -14,12 +14,14 @@ from aqcal.arrays import Floats, Ints
 Limit = Literal["max_leaf_nodes", "max_depth", "min_samples_split"]
 
 
-def pruned_values(grown: Any, x: Floats, limit: Limit, sizes: Sequence[float], counts: Sequence[int] = ()) -> Floats:
-    """The predictions of a scikit-learn forest, had it been grown with each value of one limit.
+def pruned_values(
+    grown: Sequence[Any], x: Floats, limit: Limit, sizes: Sequence[float], counts: Sequence[int] = ()
+) -> Floats:
+    """The predictions of a forest, had it been grown with each value of one limit.
 
     Parameters
     ----------
-    grown : RandomForestRegressor
+    grown : sequence of DecisionTreeRegressor
         Grown at least as far as every size allows. For ``max_leaf_nodes`` it must have had that limit too,
         which makes scikit-learn number the nodes in the order of their worth.
     x : array, shape (rows, features)
@@ -33,9 +35,9 @@ def pruned_values(grown: Any, x: Floats, limit: Limit, sizes: Sequence[float], c
     -------
     array, shape (counts, sizes, rows)
     """
-    counts = counts or [len(grown.estimators_)]
+    counts = counts or [len(grown)]
     x, steps, found = np.ascontiguousarray(x, dtype=np.float32), np.zeros((len(sizes) + 1) * len(x)), []
-    for count, estimator in enumerate(grown.estimators_, start=1):
+    for count, estimator in enumerate(grown, start=1):
         tree = estimator.tree_
         parents, means = parents_of(tree), tree.value[:, 0, 0]
         change = np.append(means[0], means[1:] - means[parents[1:]])

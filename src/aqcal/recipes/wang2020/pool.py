@@ -1,4 +1,4 @@
-"""The paper's inputs, and the pooled rows of all sensors that its models are fitted on (W1, W2)."""
+"""The paper's inputs, and the pooled rows of all sensors that its models are fitted on."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

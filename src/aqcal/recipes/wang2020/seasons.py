@@ -1,4 +1,4 @@
-"""Scores by sensor and season (W8 to W11)."""
+"""Scores by sensor and season."""
 
 from collections.abc import Mapping
 
@@ -41,7 +41,7 @@ def sensor_totals(seasons: Ints, series: Mapping[str, Floats]) -> pl.DataFrame:
 
 
 def seasonal_levels(totals: pl.DataFrame) -> pl.DataFrame:
-    """The mean, standard deviation, range and count of each series in each season (W9)."""
+    """The mean, standard deviation, range and count of each series in each season."""
     n, total = pl.col("n").sum(), pl.col("total").sum()
     levels = totals.group_by("number", "series").agg(
         mean=total / n,
@@ -55,7 +55,7 @@ def seasonal_levels(totals: pl.DataFrame) -> pl.DataFrame:
 
 
 def over_sensors(scores: pl.DataFrame) -> pl.DataFrame:
-    """The mean, standard deviation and range over sensors of RMSE and r, by group, season and model (W10)."""
+    """The mean, standard deviation and range over sensors of RMSE and r, by group, season and model."""
     scores = scores.filter(pl.col("n") > 0)
     grouped = pl.concat([scores.with_columns(group=pl.lit(ALL)), scores.filter(~pl.col("group").is_in(["", ALL]))])
     spread = [

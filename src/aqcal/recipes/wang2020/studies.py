@@ -1,4 +1,4 @@
-"""The paper's model studies (W3 to W6) and its night and whole-day forests (W7)."""
+"""The paper's model studies, and its night and whole-day forests."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.models.contract import COVERAGE, Model, Training
 from aqcal.models.linear import least_squares
-from aqcal.models.sklearn_trees import forest, grow_forest
+from aqcal.models.sklearn_trees import forest, grow_forest, mean_prediction
 from aqcal.models.support_vectors import svr
 from aqcal.parallel import each
 from aqcal.recipes.wang2020.pool import at_most, at_night, taken
@@ -68,7 +68,7 @@ def sweep_trees(features: Sequence[Formula], pool: Training) -> pl.DataFrame:
         began = perf_counter()
         grown = grow_forest(features, train, n_estimators=_TREE_STEP, random_state=seed)
         seconds = perf_counter() - began
-        return grown.predict(x), seconds
+        return mean_prediction(grown, x), seconds
 
     values, seconds = zip(*each(batch, range(_MOST_TREES // _TREE_STEP), "Sweeping tree counts"), strict=True)
     return pl.DataFrame(
@@ -132,7 +132,7 @@ def night_model(features: Sequence[Formula], pool: Training, value: Formula, *, 
             at_most(taken(pool, split.test), STUDY_ROWS),
         )
         grown = grow_forest(features, train, n_estimators=_BLOCKED_TREES)
-        return grown.predict(matrix(features, test.signals)), test.truth
+        return mean_prediction(grown, matrix(features, test.signals)), test.truth
 
     splits = [split for split in blocked(pool.paired, 4) if (split.train & night).sum() > len(features) + 2]
     values, truth = map(np.concatenate, zip(*each(held_out, splits), strict=True))

@@ -107,7 +107,7 @@ def binned_forest(trees: Formula, training: Training, test: Mask) -> pl.DataFram
 def small_tree(terms: Terms, training: Training) -> pl.DataFrame:
     """A tree of three levels, depth first: each node's ``parent``, ``mean`` and ``count``, and a split's rule."""
     grown = grow_forest(list(terms.values()), training, n_estimators=1, bootstrap=False, max_depth=3)
-    tree, names = grown.estimators_[0].tree_, list(terms)
+    tree, names = grown[0].tree_, list(terms)
     columns = {
         "parent": [None, *parents_of(tree)[1:].tolist()],
         "input": [names[feature] if feature >= 0 else None for feature in tree.feature],

@@ -11,11 +11,12 @@ from aqcal.errors import InputError
 from aqcal.formula import Formula, evaluate
 from aqcal.formula import build as f
 from aqcal.formula.graph import inputs
+from aqcal.models import hybrid
 from aqcal.models.contract import Training
 from aqcal.models.linear import line_formula
 from aqcal.models.regression import ordinary
 from aqcal.models.sample import sample
-from aqcal.models.sklearn_trees import forest, hybrid, merged
+from aqcal.models.sklearn_trees import forest, merged
 from aqcal.recipes.tasks import Settings
 from aqcal.records.clock import DAY, Period, times_of
 from aqcal.records.signals import Signals
@@ -76,12 +77,12 @@ def merged_forest(
 
 def forest_then_line(trees: Formula, line: Formula, training: Training) -> Formula:
     """The hybrid: the forest within the range of the reference that it was trained on, the line above it."""
-    return hybrid(trees, line, float(np.nanmax(training.truth)))[0]
+    return hybrid.forest_then_line(trees, line, float(np.nanmax(training.truth)))
 
 
 def outside_training(value: Formula, training: Training) -> Formula:
     """Whether the value has left the range that a forest can be trusted in: above 90% of the highest reference."""
-    return f.maximum(value, 0) > 0.9 * float(np.nanmax(training.truth))
+    return f.maximum(value, 0) > hybrid.TRUSTED_SHARE * float(np.nanmax(training.truth))
 
 
 def settled_steps(signal: Formula, steps: pl.DataFrame, readings: pl.DataFrame) -> pl.DataFrame:
