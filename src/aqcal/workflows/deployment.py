@@ -228,7 +228,7 @@ def deploy(
         dataset,
         parse_bound(start, zone),
         parse_bound(end, zone, is_end=True),
-        read_log(log, dataset.columns, options),
+        read_log(log, dataset.columns, options, (sides or dataset).devices),
         zone,
         options.get("shift"),
         [*(path for found in datasets for path in found.paths), *calibration.inputs, *paths_of(log)],
