@@ -31,6 +31,16 @@ T0, T1, T2 = (f"2025-03-01T0{hour}:00:00Z" for hour in range(3))
         ("CO₂ (ppm)", "co2 (ppm)"),
         ("Ozone", "o3"),
         ("NO2 WE (mV)", "no2_we (mV)"),
+        *((name, "no2_we") for name in ("WE_NO2", "NO2WE", "we no2")),
+        ("OX-B431 AE (mV)", "o3_b431_ae (mV)"),
+        ("OX (ppb)", "ox (ppb)"),
+        ("Raw PM2.5", "pm25_raw (ug/m3)"),
+        ("box_temp", "temperature_box (degC)"),
+        *((name, "pm25 (ug/m3)") for name in ("Fine particulate matter (PM2.5)", "Feinstaub PM2,5", "MP2.5")),
+        *((name, "no2 (ug/m3)") for name in ("Stickstoffdioxid (NO₂) [µg/m³]", "NO2ugm3", "NO2 (?g/m?)")),
+        *((name, "humidity (%)") for name in ("rF [%]", "湿度", "Влажность")),
+        ("Reading no.", "reading_no"),
+        ("No. of samples", "number_of_samples"),
         ("Noise", "noise"),
         ("=cmd|' /C calc'!A0", "cmd_c_calc_a0"),
         *((name, name) for name in ("no2_net (mV)", "co_mox", "o3_1 (kohm)", "pm25_mean (ug/m3)", "s1 (widgets)")),
@@ -46,6 +56,10 @@ def test_header(save, header, tidy):
     ("header", "value", "tidy", "expected"),
     [
         ("Temp_F", 212 / 2, "temperature (degC)", 41.1111),
+        ("Temp (?F)", 41, "temperature (degC)", 5),
+        ("Temp", "41 °F", "temperature (degC)", 5),
+        ("NO2", "0.02 ppm", "no2 (ppm)", 0.02),
+        ("O3 (pphm)", 2.5, "o3 (ppb)", 25),
         ("T (K)", 293.15, "temperature (degC)", 20),
         ("BP(mmHg)", 760, "pressure (hPa)", 1013.25),
         ("Pressure [in HG]", 29.92, "pressure (hPa)", 1013.21),
@@ -79,13 +93,24 @@ def test_a_named_column_takes_the_header_from_one_that_only_looks_like_it(save):
 def test_bookkeeping_and_reference_columns_are_marked(save):
     dataset = read(save(f"time,entry_id,lat,lon,Battery (V),field7,no2_we,ref_no2,NO(GT)\n{T0},1,52,4,3.9,1,2,3,4\n"))
     assert dataset.bookkeeping == {"entry_id", "latitude", "longitude", "battery (V)", "field7"}
-    assert dataset.reference_like == {"ref_no2", "no_gt"}
+    assert dataset.reference_like == {"no2_ref", "no_gt"}
     assert dataset.sites.rows() == [("", 52, 4)]
 
 
-def test_a_row_counter_under_any_name_is_bookkeeping(save):
+def test_run_together_names_of_the_loggers_own_state_are_bookkeeping(save):
+    dataset = read(save(f"time,BatteryLevel,FreeHeap,msgCount,GPSAlt,battery_temp,PM10\n{T0},1,2,3,4,5,6\n"))
+    assert set(dataset.columns) - dataset.bookkeeping == {"pm10 (ug/m3)"}
+
+
+def test_thousands_commas_beside_a_column_with_decimal_commas(rows):
+    lines = (f"2025-03-01T0{hour}:00Z;{co};2,5\n" for hour, co in enumerate(["870", "950", "990", "1,360"]))
+    assert rows("time;co_mox;pm25\n" + "".join(lines))[-1][1:] == (1360, 2.5)
+
+
+@pytest.mark.parametrize("name", ["k", "no"])
+def test_a_row_counter_under_any_name_is_bookkeeping(save, name):
     lines = "".join(f"2025-03-01T00:{minute:02}:00Z,{minute},{minute % 7}\n" for minute in range(30))
-    assert read(save("time,k,s\n" + lines)).bookkeeping == {"k"}
+    assert read(save(f"time,{name},s\n" + lines)).bookkeeping == {name}
 
 
 def test_small_negative_reference_values_are_kept(save):

@@ -15,6 +15,7 @@ from aqcal.readers.stamps import DAY_TICKS, SECOND, Stamps, parse_stamps
 from aqcal.records.clock import MICROSECOND, parse_zone
 
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_FEW_STAMPS = 10  # so few may all lie near whole minutes by chance
 _DURATIONS = {"s": 1, "mi": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": 30 * 86400, "y": 365 * 86400}
 
 
@@ -42,6 +43,7 @@ class Clock:
     def instants(self, cells: pl.DataFrame, columns: tuple[int, ...], series: pl.DataFrame) -> Instants:
         """The columns in UTC. Rows with equal `series` follow one clock, in the file's order."""
         stamps = parse_stamps([cells[str(at)] for at in columns], self._order)
+        stamps = stamps._replace(utc=_without_rounding(stamps.utc), local=_without_rounding(stamps.local))
         if stamps.local is None or not stamps.local.count():
             nothing = pl.Series([None], dtype=pl.Int64).new_from_index(0, cells.height)
             return Instants(nothing if stamps.utc is None else stamps.utc, stamps, "")
@@ -131,6 +133,17 @@ class Clock:
         ticks = _through_repeated_hour(local, early, late, series)
         self.found.drop("time repeated by the end of summer time", ticks.null_count() - early.null_count())
         return ticks
+
+
+def _without_rounding(ticks: pl.Series | None) -> pl.Series | None:
+    """A spreadsheet that adds hours as floats writes 10:59:59.995 for 11:00, which would fall in the wrong hour."""
+    if ticks is None or len(ticks) < _FEW_STAMPS:
+        return ticks
+    minute, slack = 60 * SECOND, SECOND // 2
+    if not (ticks.gather_every(len(ticks) // 2000 + 1).drop_nulls().to_numpy() % minute > minute - slack).any():
+        return ticks
+    past = (ticks + slack) % minute
+    return ticks + (slack - past).clip(0) if (past < 2 * slack).all() else ticks
 
 
 def _span(dates: dict[str, dict[str, int]], order: str) -> int:

@@ -120,7 +120,9 @@ def _matched(signs: Mapping[str, Any], head: Head, filename: str) -> int:
     if signs.get("in_order") and places != sorted(places):
         return 0
     texts = {"title": head.title, "row": "\n".join(map(",".join, head.sample)), "filename": filename}
-    if not all(re.search(signs[key], text, re.MULTILINE) for key, text in texts.items() if key in signs):
+    if not all(
+        re.search(signs[key], text, re.MULTILINE | re.IGNORECASE) for key, text in texts.items() if key in signs
+    ):
         return 0
     return len(places) + 2 * len(signs.keys() - {"columns"})
 

@@ -37,8 +37,9 @@ def devices_of(cells: pl.DataFrame, plan: Plan, is_text: bool) -> pl.Series:
     def part(at: int, width: int) -> pl.Series:
         def clean(cell: str) -> str:
             name = name_of((pattern and _captured(pattern, cell)) or cell)
-            if plan.format.recognise:  # an agency's or vendor's number, after a pass through floats
+            if plan.format.recognise:  # an agency's or vendor's number, as a spreadsheet shows it
                 name = re.sub(r"^(\d+)\.0$", r"\1", name)
+                name = re.sub(r"\D", "", name) if re.fullmatch(r"\d{1,3}(?:[,.'\s]\d{3})+", name) else name
             name = name.zfill(width) if name.isdigit() else name
             return unguarded(name) if is_text else name
 
@@ -102,6 +103,12 @@ def require_one_series(ticks: pl.Series, others: dict[str, pl.Series], request: 
             f"Which column of {label} names the device?",
             [*keys, "none"],
         )
+
+
+def device_meant(name: str, devices: Sequence[str]) -> str:
+    """The only device that a typed name can mean, whatever its case or leading zeros; else the name itself."""
+    alike = [device for device in devices if device and _loose(device) == _loose(name)]
+    return alike[0] if name and len(alike) == 1 else name
 
 
 def _captured(pattern: str, text: str) -> str | None:

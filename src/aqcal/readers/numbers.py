@@ -54,7 +54,7 @@ def _has_fraction(cells: pl.Series) -> bool:
 
 
 def _cleaned(cells: pl.Series) -> pl.Series:
-    text = pl.lit(cells).str.normalize("NFKC").str.strip_chars(" \t\r\"'").str.replace(_UNIT, "")
+    text = pl.lit(cells).str.normalize("NFKC").str.strip_chars(" \t\r\"';").str.replace(_UNIT, "")
     text = text.str.replace(r"^[−–]", "-").str.replace(r"^\(([\d.,' ]+)\)$|^([\d.,' ]+)-$", "-${1}${2}")
     is_grouped = text.str.contains(r"^[+-]?\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d*)?$")
     return pl.select(pl.when(is_grouped).then(text.str.replace_all("[ '’]", "")).otherwise(text)).to_series()
@@ -62,7 +62,11 @@ def _cleaned(cells: pl.Series) -> pl.Series:
 
 def _proven(cells: pl.Series) -> set[str]:
     sure = cells.filter(~cells.str.contains(_DOUBTFUL))
-    return {mark for mark, pattern in _PROOF.items() if sure.str.contains(pattern).any()}
+    marks = {mark for mark, pattern in _PROOF.items() if sure.str.contains(pattern).any()}
+    whole = sure.filter(sure.str.contains(r"^\d+$"))
+    # Beside 870, 950 and 990, the comma of 1,360 parts thousands, whatever the other columns do.
+    is_grouped = whole.n_unique() > 2 and whole.str.contains(r"^[1-9]\d\d$").all() and cells.str.contains(",").any()
+    return marks or ({"point"} if is_grouped else set())
 
 
 def _with_mark(cells: pl.Series, mark: str) -> pl.Series:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from aqcal.errors import InputError
@@ -14,7 +15,7 @@ from aqcal.readers.request import NO_COLUMN, Request
 from aqcal.readers.spelling import is_number, key_of, starred
 from aqcal.readers.tables.sheet import Head
 from aqcal.readers.time_columns import TimeColumns, find_time_columns, says_hour_ending, zone_in_header, zone_in_title
-from aqcal.readers.units import CONVERSIONS
+from aqcal.readers.units import CONVERSIONS, known_unit
 from aqcal.readers.vocabulary import header_of, is_known, is_reference, without_reference
 
 _ID = r"(?:_?(?:id|name|code|number|no|nr|index|serial|sn))?"
@@ -23,7 +24,7 @@ _DEVICES = [
     for pattern in (
         "device",
         rf"(?:device|dev|node|pod|logger|kit|box|monitor){_ID}|unit_?(?:id|name|number|no)",
-        rf"(?:sensor|instrument){_ID}|serial(?:_?(?:number|no))?|sn|mac(?:_address)?",
+        rf"(?:sensor|instrument){_ID}|serial(?:_?(?:number|no))?|sn|mac(?:_address)?|dev_?eui|imei|chip_?id",
         rf"(?:site|station|estacion|stazione|messstelle|standort){_ID}",
         rf"location{_ID}",
     )
@@ -149,14 +150,26 @@ def _stated_roles(head: Head, naming: Naming, name: str) -> list[tuple[str, int]
 def _found_roles(head: Head, free: list[int], known: dict[str, int], declared: Format) -> list[tuple[str, int]]:
     """A device column, and the columns of a long table, by their usual names."""
     keys = {at: key_of(head.names[at]) for at in free}
-    roles = []
+    long = {role: at for role, pattern in _LONG.items() for at, key in reversed(keys.items()) if pattern.fullmatch(key)}
+    if "value" in long and "parameter" not in {*long, *known}:
+        for at in [at for at in free if _holds_quantities(head.cells(at))][:1]:
+            long["parameter"] = at
+    roles = [(role, at) for role, at in long.items() if role not in known and {"parameter", "value"} <= {*long, *known}]
+    keys = {at: key for at, key in keys.items() if at not in dict(roles).values()}
     if "device" not in known and not declared.device.keys() - {"widths", "from_cell"}:
         named = (at for pattern in _DEVICES for at, key in keys.items() if pattern.fullmatch(key))
-        roles += [("device", at) for at in named if keys[at] == "device" or _holds_names(head.cells(at))][:1]
-    long = {role: at for role, pattern in _LONG.items() for at, key in reversed(keys.items()) if pattern.fullmatch(key)}
-    if {"parameter", "value"} <= {*long, *known}:
-        roles += [(role, at) for role, at in long.items() if role not in known]
+        devices = [at for at in named if keys[at] == "device" or _holds_names(head.cells(at))]
+        devices += [at for at, key in keys.items() if key == "id" and _takes_turns(head.cells(at))]
+        roles += [("device", at) for at in devices[:1]]
     return roles
+
+
+def _holds_quantities(cells: list[str]) -> bool:
+    """Whether a column says what each row measures, whatever it is called."""
+    names = {
+        header_of(cell).name for cell in set(cells) if len(cell) > 2
+    }  # NO, CO and T may be a country, state or flag
+    return not names.isdisjoint((*POLLUTANTS, "temperature", "humidity"))
 
 
 def _holds_names(cells: list[str]) -> bool:
@@ -166,12 +179,24 @@ def _holds_names(cells: list[str]) -> bool:
     return bool(cells) and (not numbers or (is_whole and (len(set(numbers)) <= 8 or min(map(len, numbers)) > 4)))
 
 
+def _takes_turns(cells: list[str]) -> bool:
+    """Whether a few names come again and again, as in the log of a gateway that serves several devices."""
+    return 1 < len(set(cells)) < sum(first != second for first, second in pairwise(cells))
+
+
+def _unit_in_cells(cells: list[str]) -> str:
+    """The unit that is written after each number, as in ``68 °F``."""
+    units = {known_unit(found[1]) for cell in cells if (found := re.fullmatch(r"[-+−]?[\d.,]+ ?([^\d.,].*)", cell))}
+    return (units.pop() or "") if len(units) == 1 else ""
+
+
 def _readings(head: Head, columns: list[int], plan: Plan, naming: Naming) -> tuple[Reading, ...]:
     meanings: dict[int, Meaning] = {}
     for at in columns:
         text = head.names[at]
         is_index = not key_of(text) or key_of(text) == "unnamed_0"
-        meaning = naming.meaning(f"column{at + 1}" if is_index else text, head.units[at])
+        unit = head.units[at] or _unit_in_cells(head.cells(at))
+        meaning = naming.meaning(f"column{at + 1}" if is_index else text, unit)
         if meaning is None or (is_index and at == 0):
             continue
         is_spare = plan.format.keep == "known" and not is_known(meaning.header)
@@ -243,8 +268,10 @@ def title_row(head: Head, wanted: str | int) -> tuple[str, ...]:
 
 
 def _unit_column(head: Head, at: int, declared: Format) -> int | None:
-    """The column that holds a reading's unit: a following one called "unit", or else its own status column."""
+    """The column that holds a reading's unit: one named after it, a following "unit", or its own status column."""
     own, *following = (key_of(name) for name in (*head.names[at : at + 3], "", ""))
+    if named := [other for other, name in enumerate(head.names) if key_of(name) in (f"{own}_unit", f"{own}_units")]:
+        return named[0]
     is_unit = [bool(re.fullmatch(rf"(?:{re.escape(own)}_)?units?(?:_\d+)?", key)) for key in following]
     if is_unit[0] or (is_unit[1] and _STATUS.fullmatch(following[0])):
         return at + 1 + is_unit.index(True)
@@ -270,5 +297,5 @@ def _checks(head: Head, plan: Plan) -> Iterator[Check]:
         if status and (not status[1] or is_known(header_of(status[1]))):
             quantity = header_of(status[1]).quantity
             targets = {other for other in measured - {at} if quantity in ("", header_of(values[other]).quantity)}
-            signs = ("-*", "0", "false", "no") if key_of(name).endswith(("valid", "validity")) else ()
+            signs = ("-*", "0", "false", "no", "n") if key_of(name).endswith(("valid", "validity")) else ()
             yield Check(at, tuple(sorted(targets)), invalid=(*_INVALID.split("|"), *signs))

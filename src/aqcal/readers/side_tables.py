@@ -1,5 +1,6 @@
 """The small tables beside the readings: sites, logs and checks."""
 
+import re
 from collections.abc import Iterator
 from typing import Unpack
 
@@ -44,7 +45,10 @@ def read_sites(source: Sources) -> pl.DataFrame:
     request, found = Request.of("sensor", {"format": "table"}), Findings()
     tables = [_sites(batch) for batch in _batches(source, request, found, needs_time=False)]
     if not tables:
-        raise InputError("The sites file has no rows. Give each device a row under device,latitude,longitude.")
+        raise InputError(
+            "The sites file has no rows with coordinates. Give each device a row under device,latitude,longitude, "
+            "in decimal degrees that are negative in the south and west, such as unit7,52.37,-4.89."
+        )
     return pl.concat(tables, how="diagonal_relaxed").unique(maintain_order=True)
 
 
@@ -56,6 +60,7 @@ def _intervals(batch: Batch, request: Request, found: Findings) -> pl.DataFrame:
     plan, clock = batch.plan, Clock(batch.plan, request, found, batch.label)
     if not plan.time.start:
         raise InputError(f"{batch.label} has no start column. Its header should begin with start,end.")
+    _require_starts(batch)
     rows, starts = with_instants(rows_of(batch, request, found), plan.time.start, clock)
     measured = [reading for reading in plan.readings if is_known(reading.header) or reading.header.unit]
     values = Values(batch, request, found)
@@ -67,6 +72,16 @@ def _intervals(batch: Batch, request: Request, found: Findings) -> pl.DataFrame:
     table = {"start": starts.ticks.cast(TIME), "end": ends.cast(TIME), "device": rows.series["device"]}
     table |= {column.name: column for column in columns}
     return pl.DataFrame(_with_texts(table, rows.cells, batch, {*numbers, *(at for _, at in plan.roles)}))
+
+
+def _require_starts(batch: Batch) -> None:
+    """A row that has an end or an event is no remark, and may not be passed over for lack of a start."""
+    plan = batch.plan
+    events = [at for at, name in enumerate(plan.names) if key_of(name) == "event"]
+    is_undated = texts_of(batch.cells[str(plan.time.start[0])]) == ""
+    for at in (*events, *plan.time.end):
+        if cell := next(filter(None, texts_of(batch.cells[str(at)]).filter(is_undated)), None):
+            raise InputError(f"The row of {batch.label} with '{cell}' has no start. Write one, as 2025-03-31 14:00.")
 
 
 def _ends(rows: Rows, clock: Clock) -> pl.Series:
@@ -85,7 +100,8 @@ def _ends(rows: Rows, clock: Clock) -> pl.Series:
 
 def _sites(batch: Batch) -> pl.DataFrame:
     plan = batch.plan
-    places = {header_of(name).name: at for at, name in reversed(list(enumerate(plan.names)))}
+    names = [re.sub(r"^(?:inlet_)?height(?:_m)?$", "height", header_of(name).name) for name in plan.names]
+    places = {name: at for at, name in reversed(list(enumerate(names)))}
     named = plan.columns("device") or [places[name] for name in ("id", "name", "code") if name in places]
     if not named or not _DEGREES.keys() <= places.keys():
         raise InputError(

@@ -31,12 +31,16 @@ MONTHS = {
 _MONTH = rf"(?:{'|'.join(MONTHS)})[a-zéû]*\.?"
 DATE = (
     r"(?:\d{4}[-/._]\d{1,2}[-/._]\d{1,2}|\d{1,2}[-/.]\d{1,2}[-/.](?:\d{4}|\d{2})"
+    r"|\d{4}\. \d{1,2}\. \d{1,2}\.?|\d{1,2}\. \d{1,2}\. \d{4}"
+    rf"|\d{{1,2}} de {_MONTH} de \d{{4}}"
     r"|\d{4}[年년] ?\d{1,2}[月월] ?\d{1,2}[日일]"
     rf"|\d{{4}}[-/ ]{_MONTH}[-/ ]\d{{1,2}}|\d{{1,2}}(?:st|nd|rd|th)?[-/. ]*{_MONTH}[-/, ]*(?:\d{{4}}|\d{{2}})"
     rf"|{_MONTH}[-/ ]\d{{1,2}}(?:st|nd|rd|th)?[-/, ]+\d{{4}})"
 )
 WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
-CLOCK = r"\d{1,2}[:.h]\d{1,2}(?:[:.]\d{1,2}(?:[.,]\d+)?)?(?: ?[ap]\.?m\.?)?"
+HALF_DAY = r"[ap]\.?\s?m\.?"
+CLOCK = rf"\d{{1,2}}[:.h]\d{{1,2}}(?:[:.]\d{{1,2}}(?:[.,]\d+)?)?(?:\s?{HALF_DAY})?"
+AROUND_STAMP = " \t\r\"'[]"
 
 _STAMP = re.compile(
     rf"(?:{WEEKDAY})?(?:(?:{CLOCK},? +)?{DATE}(?:[t ,_:@-].{{0,50}})?|\d{{8}}[t _-]\d\d:?\d\d.{{0,20}}"
@@ -47,7 +51,7 @@ _NUMBER = re.compile(r"[-+−(]?(?:\d[\d.,'\s]*|[.,]\d+)(?:e[-+]?\d+)?[-)%]?")
 
 def is_stamp(cell: str) -> bool:
     """Whether a cell looks like a date, with or without a time."""
-    return 6 <= len(cell) < 80 and bool(_STAMP.fullmatch(cell.lower()))
+    return 6 <= len(cell) < 80 and bool(_STAMP.fullmatch(cell.lower().strip(AROUND_STAMP)))
 
 
 def is_number(cell: str) -> bool:

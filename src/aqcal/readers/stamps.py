@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from aqcal.errors import InputError
-from aqcal.readers.spelling import CLOCK, DATE, MONTHS, WEEKDAY
+from aqcal.readers.spelling import AROUND_STAMP, CLOCK, DATE, HALF_DAY, MONTHS, WEEKDAY
 from aqcal.records.clock import DAY, MICROSECOND, parse_zone
 
 SECOND = 1_000_000
@@ -38,9 +38,10 @@ _REWRITES = [
 ]
 _STAMP = (
     rf"^(?P<date>{DATE})(?:(?:[t ,_:@-]+| at )(?P<hour>\d{{1,2}})(?:[:.h-](?P<minute>\d{{1,2}})"
-    r"(?:[:.](?P<second>\d{1,3}(?:[.,]\d+)?)|-(?P<dashed>\d\d)$)?)? ?(?P<half>[ap]\.?m\.?)?)? *(?P<zone>.*)$"
+    rf"(?:[:.](?P<second>\d{{1,3}}(?:[.,]\d+)?)|-(?P<dashed>\d\d)$)?)? ?(?P<half>{HALF_DAY})?)? *(?P<zone>.*)$"
 )
 _DIGIT_DATE = r"^\s*(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:[0-2]\d(?:[0-5]\d){0,2})?\s*$"
+_ROUNDED = r"^\d[.,]\d{1,5}[eE]\+\d+$"  # a spreadsheet kept too few digits of a Unix time to tell the hour
 _ISO = re.compile(r"\d{4}([-/])\d\d\1\d\d([T ])\d\d:\d\d(:\d\d)?(\.\d{3}|\.\d{6})?([A-Za-z+\- ][\w:+ -]*)?")
 
 ChooseOrder = Callable[[dict[str, dict[str, int]], dict[str, str]], str]
@@ -104,6 +105,8 @@ def _numbered(cells: pl.Series) -> Stamps | None:
         return None
     if _share(cells.head(99), _DIGIT_DATE) > 0.9:
         return None  # digits that spell a date
+    if _share(cells.head(99), _ROUNDED) > 0.9:
+        return None
     numbers = _numbers(cells)
     middle = abs(float(numbers.fill_nan(None).median() or 0))  # type: ignore[arg-type]
     if middle < 1e5:  # a serial keeps too few digits for parts of a second
@@ -136,18 +139,19 @@ def _possible(ticks: pl.Series) -> pl.Series:
 
 def _spelled(cells: pl.Series, choose: ChooseOrder) -> Stamps:
     """Any spelling, row by row. Dates and zones are few, so Python reads each different one once."""
-    text = pl.col("cell").str.normalize("NFKC").str.strip_chars(" \t\r\"'").str.to_lowercase()
+    text = pl.col("cell").str.normalize("NFKC").str.strip_chars(AROUND_STAMP).str.to_lowercase()
     for pattern, rewritten in _REWRITES:
         text = text.str.replace(pattern, rewritten)
     parts = cells.to_frame("cell").select("cell", text.str.extract_groups(_STAMP).struct.unnest())
-    examples = dict(parts.select("date", "cell").drop_nulls().unique("date", keep="first", maintain_order=True).rows())
+    zones = parts["zone"].drop_nulls().unique().to_list()
+    offsets = {zone: offset for zone in zones if (offset := _offset(zone)) is not None}
+    naive = [zone for zone in zones if zone not in offsets and re.fullmatch(r"[a-z]{0,5}", zone)]
+    whole = parts.filter(pl.col("zone").is_in([*offsets, *naive]))  # not a title that starts with a date
+    examples = dict(whole.select("date", "cell").unique("date", keep="first", maintain_order=True).rows())
     readings = {day: _days(day) for day in examples}
     doubtful = {day: days for day, days in readings.items() if days and "" not in days}
     order = choose(doubtful, examples) if doubtful else ""
     days = {day: found for day, days in readings.items() if (found := days.get("", days.get(order))) is not None}
-    zones = parts["zone"].drop_nulls().unique().to_list()
-    offsets = {zone: offset for zone in zones if (offset := _offset(zone)) is not None}
-    naive = [zone for zone in zones if zone not in offsets and re.fullmatch(r"[a-z]{0,5}", zone)]
 
     hour, minute = (pl.col(name).cast(pl.Int64, strict=False).fill_null(0) for name in ("hour", "minute"))
     second = pl.coalesce("second", "dashed").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
@@ -203,6 +207,10 @@ def _offset(zone: str) -> int | None:
 
 def _joined(columns: list[pl.Series]) -> pl.Series:
     """Split dates and times as one text."""
+    if _share(half := columns[-1].cast(pl.String), rf"(?i)^\s*{HALF_DAY}\s*$") > 0.5:
+        return (
+            (_joined(columns[:-1]) if len(columns) > 2 else columns[0].cast(pl.String)) + " " + half.str.strip_chars()
+        )
     texts = [column.cast(pl.String).str.strip_chars().str.replace(r"^(\d+)\.0$", "${1}") for column in columns]
     if len(texts) >= 3 and _share(texts[0], r"^\d{2,4}$") > 0.5:
         year = texts[0].str.replace(r"^(\d\d)$", "20${1}")

@@ -155,7 +155,7 @@ class Values:
             header = Header(f"{header.name}_2", header.unit)
         name = str(header)
         self.found.origins.setdefault(name, origin)
-        if is_bookkeeping(header) or (not is_known(header) and _counts_rows(values)):
+        if is_bookkeeping(header) or ((not is_known(header) or name == "no") and _counts_rows(values)):
             self.found.bookkeeping.add(name)
         if self.request.role == "sensor" and is_reference(header.name):
             self.found.reference_like.add(name)

@@ -3,30 +3,34 @@
 import re
 from typing import NamedTuple
 
-from aqcal.readers.spelling import CLOCK, DATE, WEEKDAY, is_number, is_stamp, key_of
+from aqcal.readers.spelling import CLOCK, DATE, HALF_DAY, WEEKDAY, is_number, is_stamp, key_of
 from aqcal.readers.tables.sheet import TIME_WORDS, Head
 
 _PARTS = [
     re.compile(rf"(?:{names})(?:_(?:utc|gmt|lst|local|ending|beginning))*")
     for names in (
-        "year|yyyy|yr|jahr|ano|anno|annee",
+        "year|yyyy|yy|yr|jahr|ano|anno|annee",
         "month|mm|mon|mo|monat|mes|mese|mois",
         "day|dd|dy|tag|dia|giorno|jour",
         "hour|hh|hr|he|stunde|hora|ora|heure|uur|time",
-        "minute|min|mi|mn|minuto",
+        "minute|min|mm|mi|mn|minuto",
         "second|sec|ss|sekunde",
     )
 ]
 _END = re.compile(r"(?:^|_)(?:end|ending|ende|endzeit|stop|to|until|bis|fin|off)(?:_|$)|(?:date|time)_?(?:end|to)|^end")
-_ASIDE = re.compile(r"local|lst|cloud|upload|receiv|insert|modif|updat|change|creat|server|export|gps|boot|calib")
+_ASIDE = re.compile(
+    r"local|lst|cloud|upload|receiv|insert|modif|updat|change|creat|server|export|gps|boot|calib"
+    r"|install|deploy|commission"
+)
 _NO_DATE = re.compile(r"uptime|elapsed|delta|duration|millis_since|update|valid|run_?time")
-_ZONE = re.compile(r"(?<![a-z])(?:utc|gmt)(?: ?([+-]\d{1,2}(?::?\d\d)?))?|(?<=date|time)(?:utc|gmt)")
+_OFFSET = r" ?[-+−–] ?\d{1,2}(?:[:.h]?\d\d|\.\d)?"
+_ZONE = re.compile(rf"(?:(?<![a-z])|(?<=date|time))(?:utc|gmt)({_OFFSET})?")
 _CLOCK = re.compile(
     rf"(?:(?:1899-12-3[01]|1900-01-01|1904-01-01) )?{CLOCK}(?: ?[-–] ?{CLOCK}| ?[a-z]{{1,4}}|[+-][\d:]+)?"
 )
 _DAY = re.compile(rf"(?:{WEEKDAY})?{DATE}")
 _ZONED = re.compile(r"\d:\d\d(?:\.\d+)? ?(?:z|utc|gmt|[+-]\d\d)")
-_TITLE_ZONE = re.compile(r"(?i)time ?zone\W+?((?:utc|gmt) ?[+-]\d[\d:]*|[+-]\d\d:?\d\d|[a-z]+/[a-z_/-]+|utc\b|gmt\b)")
+_TITLE_ZONE = rf"time ?zone\W+?((?:utc|gmt){_OFFSET}|[+-]\d\d:?\d\d|[a-z]+/[a-z_/-]+|utc\b|gmt\b)"
 
 
 class TimeColumns(NamedTuple):
@@ -54,19 +58,19 @@ def find_time_columns(head: Head, free: list[int]) -> TimeColumns:
     starts = [columns for columns in choices if columns not in ends]
     if ends and starts and rank(starts[0])[:2] > rank(ends[0])[:2]:
         starts = []
-    return TimeColumns(next(iter(starts), ()), next(iter(ends), ()))
+    return TimeColumns(*(_with_half(head, found[0], free) if found else () for found in (starts, ends)))
 
 
 def zone_in_header(head: Head, columns: tuple[int, ...]) -> str | None:
     """The zone that a header such as ``Date (UTC+8)`` or ``timeUtc`` states."""
     text = " ".join(f"{head.names[at]} {head.units[at]}" for at in columns).lower()
     found = _ZONE.search(text)
-    return (found[1] or "UTC") if found else None
+    return (found[1] or "UTC").strip() if found else None
 
 
 def zone_in_title(head: Head, pattern: str | None) -> str | None:
     """The zone that a title row states, where `pattern` says or after the words "time zone"."""
-    found = re.search(pattern or _TITLE_ZONE, head.title) if head.titles else None
+    found = re.search(pattern or _TITLE_ZONE, head.title, re.IGNORECASE) if head.titles else None
     return found[found.lastindex or 0] if found else None
 
 
@@ -117,15 +121,23 @@ def _with_clock(head: Head, at: int, kinds: dict[int, str], free: list[int]) -> 
     is_end = bool(_END.search(_words(head.names[at])))
     clocks = [other for other, kind in kinds.items() if kind == "clock"]
 
-    def distance(other: int) -> tuple[bool, bool, float]:
+    def distance(other: int) -> tuple[bool, bool, bool, float]:
         same_zone = zone_in_header(head, (other,)) == zone_in_header(head, (at,))
-        return bool(_END.search(_words(head.names[other]))) != is_end, not same_zone, abs(other - at - 0.1)
+        name = _words(head.names[other])
+        return bool(_NO_DATE.search(name)), bool(_END.search(name)) != is_end, not same_zone, abs(other - at - 0.1)
 
     return (
         (at, min(clocks, key=distance))
         if clocks
         else (at, *_named(head, [other for other in free if other != at], _PARTS[3:]))
     )
+
+
+def _with_half(head: Head, columns: tuple[int, ...], free: list[int]) -> tuple[int, ...]:
+    """The time columns, and the one after them if it holds AM or PM."""
+    after = max(columns) + 1
+    cells = head.cells(after) if after in free else []
+    return (*columns, after) if cells and all(re.fullmatch(HALF_DAY, cell.lower()) for cell in cells) else columns
 
 
 def _parts(head: Head, free: list[int]) -> tuple[int, ...]:
@@ -137,8 +149,17 @@ def _named(head: Head, free: list[int], patterns: list[re.Pattern[str]]) -> tupl
     """The first column for each pattern in turn, until one has none."""
     found: list[int] = []
     for pattern in patterns:
-        matches = [at for at in free if pattern.fullmatch(key_of(head.names[at])) and head.names[at] != "HR"]
+        matches = [at for at in free if at not in found and pattern.fullmatch(key_of(head.names[at]))]
+        matches = [at for at in matches if not _is_humidity(head, at)]
         if not matches:
             break
         found.append(matches[0])
     return tuple(found)
+
+
+def _is_humidity(head: Head, at: int) -> bool:
+    """HR is the hour in English, and relative humidity in French and Spanish."""
+    cells = head.cells(at)
+    return key_of(head.names[at]) == "hr" and not (
+        cells and all(re.fullmatch(r"[01]?\d|2[0-4]", cell) for cell in cells)
+    )

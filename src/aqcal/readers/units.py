@@ -4,15 +4,18 @@ import re
 import unicodedata
 from functools import lru_cache
 
+_SIGN = r"(?:\?|[^ -~])"  # µ, ³ or °, or what a program that lacks them wrote instead
+_PER_VOLUME = rf"g(?:rams?)?(?:/|per|\.)?(?:m\^?-?3|m{_SIGN}|cubicmet(?:er|re))(?:lc|stp|2[05]°?c|29[38]k|[ls])?"
 _SPELLINGS = {
-    "ug/m3": r"(?:u|mc|micro)g(?:rams?)?(?:/|per|\.)?(?:m\^?-?3|cubicmet(?:er|re))(?:lc|stp|25c|[ls])?",
-    "mg/m3": r"m(?:illi)?g(?:rams?)?(?:/|per|\.)?(?:m\^?-?3|cubicmet(?:er|re))(?:lc|stp|25c|[ls])?",
+    "ug/m3": rf"(?:u|mc|micro|{_SIGN}){_PER_VOLUME}",
+    "mg/m3": rf"m(?:illi)?{_PER_VOLUME}",
     "ng/m3": r"ng[/.]?m-?3",
     "g/m3": r"g/m3",
     "ppb": r"ppbv?|partsperbillion|nmol/mol",
+    "pphm": r"pphm",
     "ppm": r"ppmv?|partspermillion|umol/mol",
-    "degC": r"(?:°|o|deg\.?|degrees?|grad)?(?:c|celsius|celcius|centigrade)°?",
-    "degF": r"(?:°|o|deg\.?|degrees?)?(?:f|fahrenheit)°?",
+    "degC": rf"(?:{_SIGN}|o|deg\.?|degrees?|grad)?(?:c|celsius|celcius|centigrade)°?",
+    "degF": rf"(?:{_SIGN}|o|deg\.?|degrees?)?(?:f|fahrenheit)°?",
     "K": r"k|kelvin",
     "%": r"%(?:rh|hr|rf|r\.h\.)?|rh%|pct|percent(?:relativehumidity)?",
     "hPa": r"hpa|mbar|mb|millibars?",
@@ -41,6 +44,7 @@ _PATTERN = re.compile("|".join(f"({pattern})" for pattern in _SPELLINGS.values()
 
 CONVERSIONS = {
     "degF": ("degC", -32.0, 5 / 9),
+    "pphm": ("ppb", 0.0, 10.0),
     "K": ("degC", -273.15, 1.0),
     "Pa": ("hPa", 0.0, 0.01),
     "kPa": ("hPa", 0.0, 10.0),

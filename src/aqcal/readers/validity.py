@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from aqcal.errors import Doubt
-from aqcal.quantities import Header
+from aqcal.quantities import PARTICLES, Header
 from aqcal.readers.findings import Findings
 from aqcal.readers.plan import Check, tidy_header
 from aqcal.readers.units import CONVERSIONS
@@ -19,6 +19,7 @@ _CONCENTRATION_CODES = (-99, -99.9, -99.99, 9999, 9999.9, 99999, 99999.9, 999999
 _POSSIBLE = {"temperature": ("degC", -90, 125), "dewpoint": ("degC", -90, 125), "humidity": ("%", 0, 110)}
 _POSSIBLE |= {"pressure": ("hPa", 300, 1200), "latitude": ("", -90, 90), "longitude": ("", -180, 360)}
 _HUGE = 1e30  # what an overflowed float shows
+_LOWEST_MASS = -100  # µg/m³; a monitor's noise is far smaller, so anything below is some maker's code
 _HOTTEST_AIR = 60  # °C, in a sunlit housing
 
 
@@ -71,6 +72,8 @@ def cleaned(
         header, values = tidy_header(header), ((values + offset) * factor).round(8)
         low, high = _range(values)
     unit, least, most = _POSSIBLE.get(header.name if header.quantity == "pressure" else header.quantity, (None, 0, 0))
+    if header.quantity in PARTICLES:
+        unit, least, most = "ug/m3", _LOWEST_MASS, math.inf
     if unit == header.unit and (low < least or high > most):
         values = blanked(values, ~values.is_between(least, most), "value is impossible", found)
     return header, values

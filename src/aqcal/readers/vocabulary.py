@@ -9,22 +9,24 @@ from aqcal.quantities import PARTICLES, POLLUTANTS, Header
 from aqcal.readers.spelling import key_of
 from aqcal.readers.units import known_unit, unit_of
 
+_ELECTRODE = r"we|ae|aux|op[12]"
 # Longer names come before those that they start with.
 _QUANTITIES = {
-    "pm25": r"pm_?(?:2_?5|2p5|02)|fine_particles",
-    "pm10": r"pm_?(?:10(?:_0|p0)?|100)",
+    "pm25": r"(?:pm|mp)_?(?:2_?5|2p5|02)|fine(?:_particles|(?=_pm_?2))",
+    "pm10": r"(?:pm|mp)_?(?:10(?:_0|p0)?|100)",
     "pm1": r"pm_?(?:1(?:_0|p0)?|01)",
-    "nox": r"nox|nitrogen_oxides(?:_as_nitrogen_dioxide)?|oxides_of_nitrogen(?:_nox)?|stick(?:stoff)?oxide",
-    "no2": r"no2|nitrogen_dioxide(?:_no2)?|stickstoffdioxid|dioxyde_d_azote|dioxido_de_nitrogeno|biossido_di_azoto",
-    "no": r"no|nitric_oxide(?:_no)?|nitrogen_monoxide|stickstoffmonoxid",
-    "o3": r"o3|ozon[eo]?(?:_o3)?",
+    "nox": r"nox|nitrogen_oxides(?:_as_nitrogen_dioxide)?|oxides_of_nitrogen|stick(?:stoff)?oxide",
+    "no2": r"no2|nitrogen_dioxide|stickstoffdioxid|dioxyde_d_azote|dioxido_de_nitrogeno|biossido_di_azoto",
+    "no": r"no|nitric_oxide|nitrogen_monoxide|stickstoffmonoxid",
+    "o3": rf"o3|ozon[eo]?|ox(?=(?:_[ab]4\d*)?_(?:{_ELECTRODE})(?:_|$))",
     "co2": r"r?co2|carbon_dioxide",
     "co": r"co|carbon_monoxide|kohlenmonoxid",
     "so2": r"so2|sul(?:f|ph)ur_dioxide|schwefeldioxid",
     "dewpoint": r"dew_?point(?:_temperature)?|dp",
-    "temperature": r"(?:luft|air)?temp(?:erat(?:ur[ea]?|uur))?|t|tmp|tair|at",
+    "temperature": r"(?:luft|air)?temp(?:erat(?:ur[ea]?|uur))?|t|tmp|tair|airtc|at"
+    r"|lampotila|температура|[温溫]度|[气気]温",
     "humidity": r"(?:rel_?)?(?:humid(?:ity|ite)?|hum|humedad|umid(?:ita|ade)|(?:luft)?feuchte?(?:igkeit)?)"
-    r"|(?:lucht)?vochtigheid|rhum|rh|hr",
+    r"|(?:lucht)?vochtigheid|rhum|rh|hr|rf|rv|wilgotnosc|kosteus|(?:luft)?fuk?g?tighe[dt]|влажность|(?:相对)?[湿濕]度",
     "pressure": r"(?:baro(?:metric)?_|atm(?:ospheric)?_)?pres(?:s|sure|sion|ion|sione)?|(?:luft)?druck|barpr|bp|p",
     "latitude": r"(?:gps_|site_)?lat(?:itude)?",
     "longitude": r"(?:gps_|site_)?(?:lon|long|lng|longitude)",
@@ -36,10 +38,14 @@ _UNITS_OF = {
     "humidity": ("%",),
     "pressure": ("hPa", "Pa", "kPa", "mmHg", "inHg"),
 }
-_ONLY_WITH_UNIT = ("at", "hr", "p", "dp", "bp")
+_ONLY_WITH_UNIT = ("at", "hr", "rf", "rv", "p", "dp", "bp")
+_RUN_TOGETHER = re.compile(
+    rf"^(pm2_?5|pm10|no2|so2|o3|temp|rh|hum)([ab]|(?<=[a-z])\d)$|^(no2?|so2|co|o3|ox)({_ELECTRODE})$"
+)
 _FILLER = re.compile(
     r"conc|concentration|mass|mean|avg|average|value|reading|level|hourly|daily|measured|ambient|air|current|outdoor"
-    r"|relativ[ea]?|rel|particulate|matter|(?:bm[ep]|sds|pms|sps|dht|sht|scd|sen|htu|aht|hpm|am|mhz)\d+[a-z]?|bme|dht|sds"
+    r"|relativ[ea]?|rel|particulate|matter|feinstaub|particules|bme|dht|sds|pms"
+    r"|(?:bm[ep]|sds|pms|sps|dht|sht|scd|sen|htu|aht|hpm|am|mhz)\d+[a-z]?"
 )
 _NO_MEASURE = r"aqi|index|idx|id|flags?|status|state|qc|qa|valid|validity|code|nowcast|n|error|err|offset|slope"
 _NO_MASS = re.compile(rf"(?:^|_)(?:{_NO_MEASURE}|counts?|cnt|num|number|nc|particles|bins?\d*|um|ratio)(?:_|$)")
@@ -49,6 +55,7 @@ _BOOKKEEPING = re.compile(
     r"|uts|date|year|month|day|hour|minute|second|latitude|longitude|alt|altitude|elevation|height|gps|sat|sats"
     r"|satellites|hdop|v?bat|v?batt|battery|vcc|vin|supply|charge|soc|rssi|snr|wifi|mem|memory|heap|fw|firmware|version"
     r"|aqs|iaq|samples|cycle|period|interval|duration|missing|poc|serial|boot|fcnt|laser|fan|checksum|crc)(?:_|\d|$)"
+    r"|(?:^|_)(?:v?batt|free(?:heap|mem|ram)|gps|msg|message|packet|wifi)|_no$|^(?:line|loop)$"
     r"|^(?:adc|signal|count|voltage|sample|i|(?:field|column|col|v|unnamed)_?\d*)$"
 )
 _REFERENCE = re.compile(r"(?:^|_)(?:ref|reference|gt|truth|true|fem|frm|bam|teom|t640x?|official|regulatory)(?=_|$)")
@@ -70,21 +77,23 @@ def is_tidy_table(names: Sequence[str]) -> bool:
 def header_of(text: str, unit: str = "") -> Header:
     """The tidy name for a header, with the unit that it states, or else `unit`. Nothing is assumed or converted.
 
-    >>> [str(header_of(text)) for text in ("PM2.5 [µg/m³]", "Temp(F)", "RH", "no2_net (mV)", "PT08.S4(NO2)")]
-    ['pm25 (ug/m3)', 'temperature (degF)', 'humidity', 'no2_net (mV)', 'pt08_s4_no2']
+    >>> [str(header_of(text)) for text in ("PM2.5 [µg/m³]", "Temp(F)", "RH", "no2_net (mV)", "WE_NO2")]
+    ['pm25 (ug/m3)', 'temperature (degF)', 'humidity', 'no2_net (mV)', 'no2_we']
     """
     name, stated = _split_unit(text[:200])
     unit = stated or unit
     key = key_of(name)
-    if name.strip() in ("No", "No.", "#") and not unit:
-        return Header("number")
+    if (name.strip() in ("No", "No.", "#") or key.startswith("no_of_")) and not unit:
+        return Header(f"number{key[2:]}")
+    if key.endswith("_no") and not unit and not re.search(rf"NO|(?i:{_ELECTRODE})_no$", name):
+        return Header(key)  # a number, as in "Reading no."
     if is_tidy(text) and stated and Header(key).quantity in _QUANTITIES and not key.startswith(("pm1_0", "pm10_0")):
         return Header(key, unit)
     words = key_of(re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z]|PM\d)", " ", name)).split("_")
-    for spelled in (key.split("_"), words):
-        if header := _recognised("_".join(word for word in spelled if not _FILLER.fullmatch(word)), unit):
-            return header
-    return Header(key, unit)
+    spellings = [[word for word in spelled if not _FILLER.fullmatch(word)] for spelled in (key.split("_"), words)]
+    found = [_recognised("_".join(spelled), unit) for spelled in spellings]
+    found += [_after_prefix(spelled, unit) for spelled in spellings if not any(found)]
+    return next(filter(None, found), Header(key, unit))
 
 
 def with_usual_unit(header: Header) -> Header:
@@ -135,16 +144,30 @@ def _split_unit(text: str) -> tuple[str, str]:
         is_doubtful = unit in ("degC", "degF", "K", "V", "nA", "deg", "Pa", "counts", "particles")
         if name and unit and (not is_doubtful or unit in _UNITS_OF.get(header_of(name, unit).quantity, ())):
             return name, unit
-    if joined := re.fullmatch(r"(\w*temp(?:erature)?)([cf])", text, re.IGNORECASE):
-        return joined[1], unit_of(joined[2])
+    for pattern in (r"(\w*temp(?:erature)?)(?:in)?([cf])", r"(.+?)(pp[bm]|[uμ]g/?m3)"):
+        if joined := re.fullmatch(pattern, text, re.IGNORECASE):
+            return joined[1], unit_of(joined[2])
     return text, ""
 
 
+def _after_prefix(words: list[str], unit: str) -> Header | None:
+    """A pollutant, temperature or humidity that is not the first word. What comes before it joins the channel."""
+    for at in range(1, min(len(words), 5)):
+        prefix, header = "_".join(words[:at]), _recognised("_".join(words[at:]), unit)
+        if _BOOKKEEPING.search(prefix) or header is None or len(words[at]) < 2 or words[at] in _ONLY_WITH_UNIT:
+            continue
+        if header.quantity in (*POLLUTANTS, "temperature", "humidity"):
+            return Header(f"{header.name}_{prefix}", header.unit)
+    return None
+
+
 def _recognised(key: str, unit: str) -> Header | None:
-    found = _QUANTITY.match(re.sub(r"^(pm2_?5|pm10|no2|o3|temp|rh|hum)([ab]|we|ae|aux|(?<=[a-z])\d)$", r"\1_\2", key))
+    found = _QUANTITY.match(_RUN_TOGETHER.sub(r"\1\3_\2\4", key))
     if not found or not found.lastindex:
         return None
     quantity, channel = list(_QUANTITIES)[found.lastindex - 1], found.string[found.end() :]
+    if re.fullmatch(_QUANTITIES[quantity], channel):  # "Ozone (O3)" says it twice
+        channel = ""
     if (
         quantity in _UNITS_OF
         and unit not in _UNITS_OF[quantity]
@@ -152,5 +175,5 @@ def _recognised(key: str, unit: str) -> Header | None:
     ):
         return None
     if quantity in ("latitude", "longitude"):
-        return None if channel else Header(quantity)
+        return Header(quantity) if re.fullmatch(r"|dd|dec\w*|deg\w*|wgs_?84", channel) else None
     return Header(f"{quantity}_{channel}".strip("_"), "" if (quantity, unit) == ("temperature", "deg") else unit)

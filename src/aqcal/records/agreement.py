@@ -11,7 +11,7 @@ from itertools import compress, pairwise
 
 import numpy as np
 
-from aqcal.arrays import Floats, Mask
+from aqcal.arrays import Floats, Mask, mean_of_known
 from aqcal.quantities import Header
 from aqcal.records.clock import DAY, HOUR, local_times
 from aqcal.records.signals import Signals
@@ -85,17 +85,12 @@ def _standardised_changes(values: Floats) -> Floats:
     return np.clip(changes / limit, -1, 1)
 
 
-def _mean_known(scores: Sequence[Floats] | Sequence[float]) -> Floats:
-    known = np.isfinite(scores)
-    return np.where(known, scores, 0).sum(axis=0) / np.where(known.any(axis=0), known.sum(axis=0), np.nan)
-
-
 def _scores_by_shift(changes: Sequence[Changes], rows: Mask) -> dict[timedelta, float]:
     """Agreement at each shift; nothing if at none it is clearly more than chance."""
     period = changes[0].signals.period
     reach = period.steps(_LONGEST_SHIFT)
     lags = list(range(-reach, reach + 1))
-    scores = np.nan_to_num(_mean_known([change.by_lag(lags, rows) for change in changes]))
+    scores = np.nan_to_num(mean_of_known([change.by_lag(lags, rows) for change in changes], axis=0))
     pairs = max((change.has_y & rows).sum() for change in changes)
     if scores.max() < 0.12 + 12 / max(pairs, 1):
         return {}
@@ -126,7 +121,7 @@ def clock_shifts(changes: Sequence[Changes], zone: str) -> tuple[timedelta, time
 
 def agreement(changes: Sequence[Changes], rows: Mask | slice) -> float:
     """The mean agreement over the pollutants."""
-    return float(_mean_known([change.on(rows) for change in changes]))
+    return float(mean_of_known([change.on(rows) for change in changes], axis=0))
 
 
 def lasting_drop(changes: Sequence[Changes]) -> np.datetime64 | None:

@@ -19,6 +19,7 @@ HOUR = timedelta(hours=1)
 DAY = timedelta(days=1)
 
 _LONGEST = 36525 * DAY
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+−–]) ?(0?\d|1[0-4])(?:[.,](0|50?|75)|[:.H]?([0-5]\d))?")
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "min": 60, "s": 1}
 _SPELLINGS = {"m": "min", "minute": "min", "hr": "h", "hour": "h", "day": "d", "week": "w", "sec": "s", "second": "s"}
 
@@ -50,14 +51,15 @@ def duration_text(duration: timedelta) -> str:
 
 
 @cache
-def parse_zone(text: str | None) -> tzinfo:
+def parse_zone(text: str | tzinfo | None) -> tzinfo:
     """Read an IANA name in any letter case, or an offset east of UTC such as ``+05:30`` or ``UTC-8``. None is UTC."""
-    text = (text or "UTC").strip()
+    text = str(text or "UTC").strip()
     if text.upper() in ("UTC", "Z", "GMT"):
         return UTC
-    if found := re.fullmatch(r"(?:UTC|GMT)? ?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", text.upper()):
-        offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
-        return timezone(-offset if found[1] == "-" else offset)
+    if found := _OFFSET.fullmatch(text.upper()):
+        sign, hours, fraction, minutes = found.groups("0")
+        offset = timedelta(hours=float(f"{hours}.{fraction}"), minutes=int(minutes))
+        return timezone(offset if sign == "+" else -offset)
     try:
         return ZoneInfo(text)
     except (ZoneInfoNotFoundError, ValueError, OSError):

@@ -1,5 +1,6 @@
 """The operator's record: when a unit was co-located, switched off, moved, or given a new cell."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,11 +10,12 @@ import polars as pl
 from aqcal.arrays import Mask, Times
 from aqcal.errors import InputError
 from aqcal.quantities import Header
-from aqcal.records.clock import Period, times_of
+from aqcal.records.clock import Period, instant_text, times_of
 from aqcal.records.signals import Signals
 from aqcal.records.spans import Span, within
 
 EVENTS = ("colocation", "exclude", "move", "swap")
+_STEMS = {"colocation": "coll?ocat", "exclude": "exclu", "move": "move|moving|relocat", "swap": "swap|replac"}
 _NEVER = np.datetime64("9999-01-01", "us")
 
 
@@ -46,16 +48,19 @@ class Logbook:
             raise InputError(f"The log {source} has no 'event' column. Its header is: device,start,end,event,channel.")
         events = []
         for row, start, end in zip(table.iter_rows(named=True), times_of(table, "start"), _ends(table), strict=True):
-            kind = str(row["event"] or "").strip().lower().replace("-", "")
-            if kind not in EVENTS:
-                raise InputError(f"The log {source} has the event '{kind}'. Use one of: {', '.join(EVENTS)}.")
+            kind = _kind(str(row["event"] or ""), source)
+            if end < start:
+                raise InputError(
+                    f"In the log {source}, the {kind} from {instant_text(start)} ends before it starts. "
+                    "Correct its dates, or check --date-order."
+                )
             if np.isnat(end):
                 end = start if kind in ("move", "swap") else _NEVER
             event = Event(kind, row.get("device") or "", start, end, str(row.get("channel") or "").strip())
             if not any(map(event.touches, headers)):
                 raise InputError(
                     f"The log {source} names the channel '{event.channel}', which the files lack. "
-                    f"They hold: {', '.join(Header.parse(header).name for header in headers)}."
+                    f"They hold: {', '.join(dict.fromkeys(Header.parse(header).name for header in headers))}."
                 )
             events.append(event)
         return cls(sorted(events, key=lambda event: event.start))
@@ -91,6 +96,14 @@ def overlapping(times: Times, period: Period, spans: Sequence[Span]) -> Mask:
     """The periods that share any time with the spans, or that an instant cuts in two."""
     reach = np.timedelta64(period.length) - np.timedelta64(1, "us")
     return within(times, [(start - reach, end) for start, end in spans])
+
+
+def _kind(text: str, source: str) -> str:
+    """The event that a word such as ``Co-location`` or ``excluded`` stands for."""
+    word = re.sub(r"[\W_]", "", text.lower())
+    if kind := next((kind for kind, stem in _STEMS.items() if re.match(stem, word)), None):
+        return kind
+    raise InputError(f"The log {source} has the event '{text}'. Use one of: {', '.join(EVENTS)}.")
 
 
 def _ends(table: pl.DataFrame) -> Times:

@@ -16,6 +16,7 @@ from aqcal.errors import Doubt, InputError
 from aqcal.models.contract import Model, Prediction
 from aqcal.quantities import CONCENTRATION_UNITS, PARTICLES, Header, conversion_factor, label
 from aqcal.readers import read_intervals
+from aqcal.readers.devices import device_meant
 from aqcal.readers.options import Sources
 from aqcal.records.clock import times_of
 from aqcal.records.signals import Signals
@@ -129,7 +130,8 @@ def _intervals(checks: Sources, source: str, devices: Sequence[str], options: Ma
     table = read_intervals(checks, **reading)
     if not (table["end"] > table["start"]).fill_null(False).all():
         raise InputError(f"Every check in {source} needs a start and a later end. Its header is start,end,no2 (ppb).")
-    table = table.with_columns(pl.col("device").fill_null(UNNAMED))
+    meant = {name: device_meant(name, devices) for name in table["device"].drop_nulls().unique()}
+    table = table.with_columns(pl.col("device").replace(meant).fill_null(UNNAMED))
     if list(devices) == [UNNAMED]:  # a lone sensor with no name is the one device that the checks name
         beside = pl.any_horizontal(False, pl.col(f"^[^_]+_{_ANALYSER}( .*)?$").is_not_null())
         named = table.filter(~beside, pl.col("device") != UNNAMED)["device"].unique()

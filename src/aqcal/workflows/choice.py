@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from aqcal.errors import Doubt, InputError
 from aqcal.quantities import CONCENTRATION_UNITS, PARTICLES, POLLUTANTS, Header, label
 from aqcal.readers import Dataset
+from aqcal.readers.vocabulary import header_of
 from aqcal.records.agreement import WEATHER
 from aqcal.workflows.sides import Sides, listed, require_unit
 
@@ -28,6 +29,9 @@ def choose_targets(sides: Sides, pollutant: Sequence[str] | None, signals: Seque
     asked = pollutants_in(pollutant)
     measured = {header.name: header for header in reversed(sides.measured)}
     quantities = {Header.parse(name).quantity for name in _candidates(sides, signals)}
+    for name in asked or sorted(quantities):
+        if name not in measured:
+            _require_one_instrument(sides, name)
     if (lacking := [name for name in asked if name not in measured]) or not measured:
         likely = next((name for name in ("pm25", *POLLUTANTS) if name in quantities), "pm25")
         raise _unrecognised(sides.datasets[-1], lacking[0] if asked else None, likely)
@@ -49,7 +53,14 @@ def choose_inputs(sides: Sides, target: Header, signals: Sequence[str] | None) -
     if signals or sides.reference is not None:
         return candidates
     # In a file that holds both sides, another pollutant's plain column may well be the reference's too.
-    return [name for name in candidates if Header.parse(name).name not in set(POLLUTANTS) - {target.name}]
+    # So may one that is named like the reference's, as "Station NO2" is beside "Station PM2.5".
+    origins = sides.sensor.origins
+    marks = {header_of(origins.get(name, name)).channel for name in sides.reference_columns} - {""}
+    return [
+        str(header)
+        for header in map(Header.parse, candidates)
+        if header.quantity == target.name or not (header.name in POLLUTANTS or header.channel in marks)
+    ]
 
 
 def _candidates(sides: Sides, signals: Sequence[str] | None) -> list[str]:
@@ -65,6 +76,36 @@ def _candidates(sides: Sides, signals: Sequence[str] | None) -> list[str]:
     if unknown := [word for word in wanted if not any(word in known for known in spellings.values())]:
         raise InputError(f"{dataset.label} has no signal '{unknown[0]}'. --signals takes: {', '.join(columns)}.")
     return [name for name in columns if spellings[name].intersection(wanted)]
+
+
+def require_two_instruments(sides: Sides, targets: Sequence[Header]) -> None:
+    """Refuse to calibrate a column against itself, as when one file is given for both sides."""
+    sensor, reference = sides.sensor, sides.reference
+    if reference is None or not sensor.paths or (sensor.paths, sensor.devices) != (reference.paths, reference.devices):
+        return
+    for name in map(str, targets):
+        if name in sensor.origins and sensor.origins[name] == reference.origins.get(name):
+            raise InputError(
+                f"The column '{sensor.origins[name]}' of {sensor.label} would be both the sensor and the reference. "
+                "If one file holds both, name the reference's column with --reference-column, in place of --reference."
+            )
+
+
+def _require_one_instrument(sides: Sides, pollutant: str) -> None:
+    """Ask which column is the reference, if several hold the pollutant and none has its plain name."""
+    dataset = sides.datasets[-1]
+    headers = map(Header.parse, sides.reference_table.columns)
+    rivals = [header for header in headers if header.quantity == pollutant and header.is_concentration]
+    if len(rivals) > 1:
+        origins = [dataset.origins.get(str(header), header.name) for header in rivals]
+        answers = [f"{origin}={pollutant} ({header.unit})" for origin, header in zip(origins, rivals, strict=True)]
+        raise Doubt(
+            f"{dataset.label} holds {label(pollutant)} in several columns: {', '.join(origins)}. "
+            f'Choose the reference among them, as in --column "{answers[0]}".',
+            "column",
+            f"Which column of {dataset.label} is the reference for {label(pollutant)}?",
+            answers,
+        )
 
 
 def _unrecognised(dataset: Dataset, pollutant: str | None, likely: str) -> Doubt:

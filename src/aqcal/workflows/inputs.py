@@ -25,7 +25,7 @@ from aqcal.records.logbook import Logbook, overlapping
 from aqcal.records.signals import Signals
 from aqcal.records.table import by_device
 from aqcal.workflows.alignment import require_same_air, require_same_clock
-from aqcal.workflows.choice import choose_inputs, choose_targets
+from aqcal.workflows.choice import choose_inputs, choose_targets, require_two_instruments
 from aqcal.workflows.sides import Sides, paths_of, read_log, read_sides, reference_of
 
 
@@ -99,8 +99,12 @@ class Colocation:
 
     @property
     def notes(self) -> list[str]:
-        """What the readers had to say."""
-        return [note for dataset in self.sides.datasets for note in dataset.notes]
+        """What the readers had to say, and which rows of the log concern nobody."""
+        notes = [note for dataset in self.sides.datasets for note in dataset.notes]
+        strangers = {event.device for event in self.log.events} - {"", "reference", *self.sides.devices}
+        if strangers and "" not in self.signals:
+            notes.append(f"The log names devices that the files lack: {', '.join(sorted(strangers)[:8])}.")
+        return notes
 
     @property
     def dropped(self) -> dict[str, dict[str, int]]:
@@ -148,6 +152,8 @@ def colocate(
     bounds = parse_bound(start, zone), parse_bound(end, zone, is_end=True)
     sides = read_sides(sensor, reference, options)
     targets = choose_targets(sides, pollutant, signals)
+    if check_agreement:
+        require_two_instruments(sides, targets)
     inputs = {target: choose_inputs(sides, target, signals) for target in targets}
     monitors = sides.reference_table.select("time", "device", *map(str, targets))
     tables = [monitors.filter(pl.any_horizontal(pl.exclude("time", "device").is_not_null())), sides.sensor_table]
@@ -157,7 +163,7 @@ def colocate(
         period,
         zone,
         *bounds,
-        log=read_log(log, [*sides.sensor.columns, *map(str, targets)], options),
+        log=read_log(log, [*sides.sensor.columns, *map(str, targets)], options, sides.devices),
         targets=targets,
         reference_means=average_table(sides.reference_table, period),
         paths=[*(path for dataset in sides.datasets for path in dataset.paths), *paths_of(log)],

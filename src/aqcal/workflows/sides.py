@@ -1,7 +1,7 @@
 """Reading the two sides of a comparison: the sensors and the reference."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,9 @@ import polars as pl
 from aqcal.errors import Doubt, InputError
 from aqcal.quantities import CONCENTRATION_UNITS, POLLUTANTS, Header, label
 from aqcal.readers import Dataset, read, read_intervals
+from aqcal.readers.devices import device_meant
 from aqcal.readers.options import PairOptions, ReadOptions, Renamed, Sources
+from aqcal.readers.vocabulary import header_of
 from aqcal.records.clock import parse_duration
 from aqcal.records.logbook import Logbook
 from aqcal.records.table import by_device, value_columns
@@ -50,6 +52,11 @@ class Sides:
     def datasets(self) -> list[Dataset]:
         """What was read."""
         return [self.sensor] if self.reference is None else [self.sensor, self.reference]
+
+    @property
+    def devices(self) -> list[str]:
+        """The names of the sensors and of the reference's stations."""
+        return list(dict.fromkeys(device for dataset in self.datasets for device in dataset.devices))
 
     @property
     def reference_label(self) -> str:
@@ -129,12 +136,29 @@ def shifted(table: pl.DataFrame, shift: str | None) -> pl.DataFrame:
     return table.with_columns(pl.col("time") + parse_duration(shift, option="--shift")) if shift else table
 
 
-def read_log(log: Sources | None, headers: Sequence[str], options: Mapping[str, Any]) -> Logbook:
-    """Read ``--log``, whose channels must be among `headers`."""
+def read_log(
+    log: Sources | None, headers: Sequence[str], options: Mapping[str, Any], devices: Sequence[str] = ()
+) -> Logbook:
+    """Read ``--log``, whose channels must be among `headers`. Its device names are matched to `devices`."""
     if log is None:
         return Logbook()
     source = log.name if isinstance(log, Renamed) else ", ".join(path.name for path in paths_of(log)) or "table"
-    return Logbook.from_table(read_intervals(log, **side_table_options(options)), source, headers)
+    table = _with_tidy_channels(read_intervals(log, **side_table_options(options)), headers)
+    events = Logbook.from_table(table, source, headers).events
+    return Logbook([replace(event, device=_logged_device(event.device, devices)) for event in events])
+
+
+def _logged_device(name: str, devices: Sequence[str]) -> str:
+    meant = device_meant(name, [*devices, "reference"])
+    return "" if meant not in devices and meant.lower() in ("all", "*") else meant
+
+
+def _with_tidy_channels(log: pl.DataFrame, headers: Sequence[str]) -> pl.DataFrame:
+    """Channels that are spelled as in the logger's files, such as ``PM2.5 A``, under their tidy names."""
+    if "channel" not in log.columns:
+        return log
+    typed = set(log["channel"].drop_nulls()) - {Header.parse(header).name for header in headers} - set(headers)
+    return log.with_columns(pl.col("channel").replace({text: header_of(text).name or text for text in typed}))
 
 
 def read_sides(sensor: Sources, reference: Sources | None, options: PairOptions) -> Sides:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
@@ -167,8 +167,11 @@ def _header_score(grid: list[Row], at: int, filled: int, body: int) -> float:
     """How much a row looks like the header of data that start at `body` and fill this many cells; 0 for not at all."""
     row = grid[at]
     words = {cell for cell in row if cell and not is_number(cell) and not is_stamp(cell)}
-    is_timed = any(len(word) < 60 and TIME_WORDS.search(key_of(word)) for word in words)
+    is_timed = _names_time(words)
     known = sum(is_known(header_of(word)) for word in words)
+    is_prose = any(row[:1]) and (not _names_time(row[:1]) or is_known(header_of(row[0])))
+    if is_prose and any(len(lower) >= filled and _names_time(lower[:1]) for lower in grid[at + 1 : body]):
+        is_timed, known = False, 0  # a title that mentions pollutants, above the header
     if 2 * (len(words) + 1) < filled or len(row) < min(2, filled) or not words:
         return 0
     is_last = all(not lower or _is_units(lower) for lower in grid[at + 1 : body])
@@ -176,6 +179,10 @@ def _header_score(grid: list[Row], at: int, filled: int, body: int) -> float:
         return 0
     above_units = is_timed and at + 1 < len(grid) and _is_units(grid[at + 1])
     return 1000 * above_units + 2 * known + 1.5 * is_timed + len(words) / 10 + at / 10_000
+
+
+def _names_time(words: Iterable[str]) -> bool:
+    return any(len(word) < 60 and TIME_WORDS.search(key_of(word)) for word in words)
 
 
 def _is_units(row: Row) -> bool:
@@ -190,8 +197,10 @@ def _has_readings(row: Row, anchor: int) -> bool:
 
 def _aligned(names: Row, fields: int, sample: tuple[Row, ...], anchor: int) -> Row:
     """The header's names over the right columns. R leaves out the name of its row numbers."""
-    names = tuple(unguarded(name) for name in (names[0].lstrip("# ") or names[0], *names[1:]))
     width = max(map(len, sample), default=0)
+    if names[0] == "#" and len(names) > 1 and anchor == 0 and sample and is_stamp(sample[0][0]):
+        names, fields = names[1:], fields - 1  # the mark of a comment, and not the name of the row numbers
+    names = tuple(unguarded(name) for name in (names[0].lstrip("# ") or names[0], *names[1:]))
     if width == fields + 1 and anchor == 1 and TIME_WORDS.search(key_of(names[0])) and is_number(sample[0][0]):
         return ("", *names)
     return names + ("",) * (min(width, fields) - len(names))

@@ -20,9 +20,10 @@ from aqcal.readers.spelling import is_number, is_stamp
 from aqcal.readers.tables.sheet import HEAD_ROWS, OVERFLOW, Head, Sheet, find_head, time_name
 
 # Left to choose among all code pages, the library reads the ³ of a short Western file as ł.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _SEPARATORS = "\t;|,"
 _SPACES = " "
+_UNSPLIT = re.compile(r"[\t;|]|:\d\d[^ ,]*,(?!\d+$)")  # another separator, or a comma after a clock
 
 
 class Dialect(NamedTuple):
@@ -39,7 +40,9 @@ def text_blocks(file: File, encoding: str | None = None) -> Iterator[bytes]:
         sample = stream.read(limits.LINE_BYTES)
         while sample[-1:] > b"\x7f" and len(sample) < 2 * limits.LINE_BYTES and (more := stream.read(4)):
             sample += more  # end on a whole character
-        match = from_bytes(sample, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=10).best()
+        # Among these few, what decodes is right. Judged by its looks, the UTF-8 of "Å1" passes for cp1252.
+        allowed = [encoding] if encoding else _ENCODINGS
+        match = from_bytes(sample, cp_isolation=allowed, steps=1, chunk_size=1, threshold=10).best()
         if match is None:
             raise NoTable(f"{file.name} is not text in the encoding {encoding}. Save it as CSV in UTF-8.")
         stream.seek(0)
@@ -73,10 +76,10 @@ def text_sheets(
     """
     dialect = None
     for block in blocks:
-        if b"\r" in block[:4096] and re.search(rb"\r[^\n]", block[:4096]):
-            block = re.sub(rb"\r+\n?", b"\n", block)
         if b"\0" in block or b"\x1a" in block:  # filler that loggers leave on a memory card
             block = block.translate(None, b"\0\x1a")
+        if b"\r" in block[:4096] and re.search(rb"\r[^\n]", block[:4096]):
+            block = re.sub(rb"\r+\n?", b"\n", block)
         top = b""
         if dialect is None:
             block = block.removeprefix(codecs.BOM_UTF8)
@@ -186,7 +189,7 @@ def _separator(lines: list[str]) -> str:
         rows = [_split(line, separator)[: limits.COLUMNS] for line in lines]
         cells = [cell.strip() for row in rows if len(row) > 1 for cell in row]
         values = [is_number(cell) or is_stamp(cell) for cell in cells]
-        mixed = sum(bool(re.search("[\t;|]", cell)) for cell in cells)
+        mixed = sum(bool(_UNSPLIT.search(cell)) for cell in cells)
         return sum(values) - 2 * mixed + len(cells) / 100
 
     scores = {separator: score(separator) for separator in _SEPARATORS if any(separator in line for line in lines)}
@@ -201,9 +204,9 @@ def _without_cut_field(block: bytes, separator: str, found: Findings) -> bytes:
         return block
     lines = block[-limits.LINE_BYTES :].decode(errors="replace").rsplit("\n", 4)[-4:]
     rows = [_split(line, separator) for line in lines]
-    if len(rows) > 1 and 1 < len(rows[-1]) < min(map(len, rows[:-1])) and is_number(rows[-1][-1].strip()):
+    if len(rows) > 1 and 0 < len(rows[-1]) < min(map(len, rows[:-1])) and re.match(r"\s*[-+]?\d", rows[-1][-1]):
         found.drop("value cut short by the end of the file", 1)
-        return block[: block.rfind(separator.encode())]
+        return block[: block.rfind(separator.encode() if len(rows[-1]) > 1 else b"\n")]
     return block
 
 
