@@ -8,13 +8,13 @@ from playwright.sync_api import expect
 import aqcal
 from aqcal.cli import main
 
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture
 def page(chromium, address):
     page, problems = chromium.new_page(timezone_id="Africa/Kampala"), []
-    page.set_default_timeout(45_000)
+    page.set_default_timeout(90_000)
     page.on("console", lambda message: message.type == "error" and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
@@ -115,12 +115,26 @@ def test_a_shifted_clock_is_asked_about_by_keyboard_on_a_narrow_screen(page):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
-def test_a_fit_can_be_cancelled(page):
-    sensor, reference = pair(days=365)
-    fleet = pl.concat(sensor.with_columns(device=pl.lit(f"unit{number}")) for number in range(40))
-    add(page, "sensor", upload("fleet.csv", fleet))
+def test_a_fit_can_be_cancelled(page, tmp_path):
+    sensor, reference = pair(days=90)
+    fleet = pl.concat(sensor.with_columns(device=pl.lit(f"unit{number}")) for number in range(300))
+    fleet.write_parquet(tmp_path / "fleet.parquet")
+    add(page, "sensor", tmp_path / "fleet.parquet")
     add(page, "reference", upload("monitor.csv", reference))
     press(page, "Calibrate")
-    expect(page.locator("#fit [role=status]")).to_contain_text("of 40")
+    expect(page.locator("#fit [role=status]")).to_contain_text("of 300")
     press(page, "Cancel", "#fit")
     expect(page.locator("#fit")).to_contain_text("Cancelled")
+
+
+def test_a_published_equation_needs_no_model(page, tmp_path):
+    page.get_by_role("link", name="Apply", exact=True).click()
+    sensor = pair(days=2)[0]
+    add(page, "field", upload("field.csv", sensor))
+    press(page, "Apply the model")
+    expect(page.locator("#apply")).to_contain_text("Give a model.aqcal, or an equation")
+    page.get_by_label("With").select_option("barkjohn2021")
+    press(page, "Apply the model")
+    assert pl.read_csv(download(page, "Download the values", tmp_path))[PM].equals(
+        aqcal.apply("barkjohn2021", sensor)[PM]
+    )

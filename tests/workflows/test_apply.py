@@ -94,3 +94,12 @@ def test_files_are_read_as_at_the_fit(tmp_path):
     assert_frame_equal(aqcal.apply(tmp_path / "model.aqcal", tmp_path / "raw.csv"), expected)
     aqcal.convert(tmp_path / "raw.csv", output=tmp_path / "tidy.csv", **options)
     assert_frame_equal(aqcal.apply(tmp_path / "model.aqcal", tmp_path / "tidy.csv"), expected)
+
+
+def test_volts_are_converted_for_a_model_of_millivolts():
+    sensor, reference = (
+        frame.rename({PM: name}) for frame, name in zip(pair(), ("no2_we (mV)", "no2 (ppb)"), strict=True)
+    )
+    calibration = aqcal.fit(sensor, reference, model="linear")
+    volts = sensor.with_columns(pl.col("no2_we (mV)") / 1000).rename({"no2_we (mV)": "no2_we (V)"})
+    assert_frame_equal(calibration.apply(volts), calibration.apply(sensor), abs_tol=1e-4)

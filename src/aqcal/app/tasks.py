@@ -69,6 +69,16 @@ _LOG = Slot("log", "Log", "Your record of co-locations, moves and swaps: device,
 _WINDOW = (Field("start", "First day", kind="date"), Field("end", "Last day", kind="date"))
 _AVERAGE = Field("average", "Averaging period", {"": "Automatic", "15min": "15 minutes", "1h": "1 hour", "1d": "1 day"})
 _POLLUTANT = Field("pollutant", "Only this pollutant, such as PM2.5")
+_EQUATION = Field(
+    "model",
+    "With",
+    {
+        "": "The model above",
+        "barkjohn2021": "No model: the US EPA's equation for PurpleAir",
+        "fire-smoke-map": "No model: the Fire and Smoke Map's equation",
+        "airgradient": "No model: AirGradient's equation",
+    },
+)
 FORMATS = {"excel": "calibration.xlsx", "equation": "equation.txt", "python": "calibration.py", "c": "calibration.c"}
 
 TASKS = {
@@ -92,8 +102,8 @@ TASKS = {
             "Apply the model",
             ["model", "sensor"],
             {"model": _MODEL, "sensor": _FIELD, "checks": _CHECKS, "stations": _STATIONS, "sites": _SITES, "log": _LOG},
-            ["model", "sensor"],
-            _WINDOW,
+            ["sensor"],
+            [_EQUATION, *_WINDOW],
             output="calibrated.csv",
             gives=("values", "calibrated.csv"),
         ),
@@ -125,8 +135,8 @@ TASKS = {
             "Check the sensors",
             ["model", "sensor"],
             {"model": _MODEL, "sensor": _FIELD, "stations": _STATIONS, "sites": _SITES, "checks": _CHECKS},
-            ["model", "sensor"],
-            _WINDOW,
+            ["sensor"],
+            [_EQUATION, *_WINDOW],
         ),
         Task(
             "export",

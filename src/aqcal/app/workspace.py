@@ -14,6 +14,7 @@ from aqcal.app.questions import ANSWERABLE, LISTS, Question
 from aqcal.app.tasks import FORMATS, SLOTS, TASKS, Task, command_line
 from aqcal.errors import Doubt
 from aqcal.readers.options import Renamed
+from aqcal.workflows.calibration import MODEL_FILE
 from aqcal.workflows.sides import headers_named, reference_options
 
 Answers = list[tuple[str, str]]
@@ -126,7 +127,8 @@ class Workspace:
         answers = [pair for name in files for pair in self.answers[task.slots[name].name]]
         options = _options([*answers, *self.choices[task.command].items(), *self.answers[task.command]])
         sources = {name: found[0] if task.slots[name].is_single else found for name, found in files.items()}
-        return sources | options | {"output": FORMATS.get(options.get("as_", ""), task.output)}
+        unnamed = {"model": MODEL_FILE} if "model" in task.slots else {}  # with none, the command says what to give
+        return unnamed | sources | options | {"output": FORMATS.get(options.get("as_", ""), task.output)}
 
     def _hand_on(self, task: Task, job: Job) -> None:
         """Put a task's output where the next task looks for it."""

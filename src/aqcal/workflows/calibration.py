@@ -9,6 +9,7 @@ import polars as pl
 
 from aqcal.files import PathName, staged_file
 from aqcal.readers.options import Renamed, Sources
+from aqcal.report.tables import without_empty_columns
 from aqcal.storage.model_file import ModelFile, read_model, write_model
 from aqcal.workflows.result import Result
 
@@ -50,7 +51,7 @@ class Calibration(Result):
 def results_table(results: list[dict[str, Any]]) -> pl.DataFrame:
     """The few columns of a summary's results that a terminal has room for."""
     table = pl.DataFrame([{name: row.get(name) for name in _HEADLINE} for row in results], infer_schema_length=None)
-    return table.select(column for column in table if column.count() and (column.cast(pl.String) != "").any())
+    return without_empty_columns(table)
 
 
 def load(path: PathName) -> Calibration:

@@ -16,9 +16,10 @@ from aqcal.arrays import Floats
 from aqcal.errors import Doubt, InputError
 from aqcal.models.entry import Entry
 from aqcal.prepare.cleaning import blank_outside
+from aqcal.prepare.stations import from_stations as from_stations
 from aqcal.quantities import Header, conversion_factor
 from aqcal.readers import Dataset, read
-from aqcal.readers.options import ReadOptions, Sources
+from aqcal.readers.options import Sources
 from aqcal.records.agreement import Changes
 from aqcal.records.averaging import average as average_table
 from aqcal.records.averaging import average_parts, choose_period, fitted_to
@@ -30,11 +31,10 @@ from aqcal.workflows.alignment import require_same_clock
 from aqcal.workflows.calibration import Calibration
 from aqcal.workflows.model_source import ModelSource as ModelSource
 from aqcal.workflows.model_source import Settings, equation_named, fitted, published
+from aqcal.workflows.remembered import read_as_fitted
 from aqcal.workflows.sides import (
     Sides,
     beside,
-    column_pairs,
-    headers_named,
     paths_of,
     read_log,
     reference_of,
@@ -44,8 +44,7 @@ from aqcal.workflows.sides import (
     shifted,
 )
 
-_CLOCK = ("timezone", "shift")
-_LAYOUT = ("stamps", "date_order", "decimal", "device_from", "format")
+_SCALES = ({"V": 1e3, "mV": 1.0}, {"ohm": 1.0, "kohm": 1e3})
 
 
 @dataclass(frozen=True)
@@ -142,14 +141,13 @@ class Deployment:
 
     @cached_property
     def _conversions(self) -> dict[str, tuple[str, float]]:
-        """For each concentration that the model reads in another unit: the model's header, and the factor."""
-        held = [header for header in map(Header.parse, self.dataset.columns) if header.is_concentration]
-        wanted = {name for entry in self.entries for name in entry.model.inputs} if held else ()
+        """For each column that the model reads in another unit: the model's header, and the factor."""
+        lacking = {name for entry in self.entries for name in entry.model.inputs} - set(self.dataset.columns)
         return {
-            str(have): (str(want), conversion_factor(have.quantity, have.unit, want.unit))
-            for have in held
-            for want in map(Header.parse, wanted)
-            if have.name == want.name and want.is_concentration and str(want) not in self.dataset.columns
+            have: (want, factor)
+            for want in sorted(lacking)
+            for have in self.dataset.columns
+            if (factor := _rescaling(Header.parse(have), Header.parse(want)))
         }
 
     def _prepared(self, part: pl.DataFrame) -> pl.DataFrame:
@@ -192,9 +190,15 @@ class Deployment:
         return truth
 
 
-def from_stations(header: str) -> bool:
-    """Whether a model's input comes from ``--stations`` and not from the sensor."""
-    return Header.parse(header).channel.startswith("station")
+def _rescaling(have: Header, want: Header) -> float | None:
+    """The factor from a column to the same signal in another unit; None if it is not that."""
+    if have.name != want.name:
+        return None
+    if have.is_concentration and want.is_concentration:
+        return conversion_factor(have.quantity, have.unit, want.unit)
+    return next(
+        (scale[have.unit] / scale[want.unit] for scale in _SCALES if {have.unit, want.unit} <= set(scale)), None
+    )
 
 
 def deploy(
@@ -211,14 +215,14 @@ def deploy(
 ) -> Deployment:
     """Open a model and read the sensor files for it. `options` are those of `PairOptions`."""
     if name := equation_named(model):
-        dataset = _read(sensor, options)
+        dataset = read(sensor, **sensor_options(options))
         period = choose_period(average, [next(iter(dataset.parts()))], options.get("timezone"))
         calibration = _equation_for(dataset, name, period, settings)
         notes = list(calibration.notes)
     else:
         calibration = fitted(model, settings)
         _require_own_period(calibration.contents.period, average)
-        dataset, options, notes = _read_as_fitted(sensor, options, calibration.contents.reading)
+        dataset, options, notes = read_as_fitted(sensor, options, calibration.contents.reading)
     sides = beside(dataset, reference, options) if reference is not None or options.get("reference_column") else None
     datasets = sides.datasets if sides else [dataset]
     require_columns_used(datasets, options.get("column"))
@@ -237,29 +241,6 @@ def deploy(
         sides,
         options.get("timezone"),
     )
-
-
-def _read(sensor: Sources, options: Mapping[str, Any], remembered: Sequence[str] = ()) -> Dataset:
-    reading: ReadOptions = sensor_options(options)
-    asked = column_pairs(reading.get("column"))
-    if kept := [pair for pair in remembered if headers_named([pair]).isdisjoint(headers_named(asked))]:
-        reading["column"] = [*kept, *asked]
-    return read(sensor, **reading)
-
-
-def _read_as_fitted(
-    sensor: Sources, given: Mapping[str, Any], before: Mapping[str, Any]
-) -> tuple[Dataset, Mapping[str, Any], list[str]]:
-    """Read with the options of the fit, where none is given. Those of layout hold only for files with its headers."""
-    given = {name: value for name, value in given.items() if value is not None}
-    clock, layout = (
-        {name: before[name] for name in names if before.get(name) and name not in given} for names in (_CLOCK, _LAYOUT)
-    )
-    dataset = _read(sensor, clock | layout | given, before.get("column", ()))
-    if layout and not set(before.get("headers", ())) <= set(dataset.origins.values()):
-        dataset, layout = _read(sensor, clock | given, before.get("column", ())), {}
-    moving = [f"--{name}={value}" for name, value in (clock | layout).items() if name in ("stamps", "shift")]
-    return dataset, clock | layout | given, [f"Read as at the fit, with {' '.join(moving)}."] if moving else []
 
 
 def _require_own_period(period: Period, average: str | None) -> None:

@@ -7,13 +7,13 @@ from typing import Literal
 from aqcal.errors import Doubt, InputError, require_choice
 from aqcal.files import PathName, staged_file
 from aqcal.models.entry import Entry
+from aqcal.prepare.stations import from_stations
 from aqcal.quantities import HUMIDITY, TEMPERATURE
 from aqcal.records.clock import Period
 from aqcal.storage.exports.equation import equation_text
 from aqcal.storage.exports.subject import Subject
 from aqcal.workflows.calibration import Calibration
 from aqcal.workflows.choice import pollutants_in
-from aqcal.workflows.deployment import from_stations
 from aqcal.workflows.model_source import ModelSource, equation_named, fitted, published
 from aqcal.workflows.result import Result
 

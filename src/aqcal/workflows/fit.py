@@ -12,10 +12,12 @@ from aqcal.parallel import on_cluster
 from aqcal.readers.options import Sources
 from aqcal.storage.model_file import ModelFile
 from aqcal.workflows.calibration import Calibration, results_table
-from aqcal.workflows.fit_summary import fit_summary, remembered_reading
+from aqcal.workflows.fit_summary import fit_summary
 from aqcal.workflows.fitting import collect, fit_cases, pooled_entries
 from aqcal.workflows.inputs import colocate
-from aqcal.workflows.recipes import RecipeOptions, period_of, run_recipe, split_options
+from aqcal.workflows.recipe_options import RecipeOptions, split_options
+from aqcal.workflows.recipes import period_of, run_recipe
+from aqcal.workflows.remembered import remembered_reading
 
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page

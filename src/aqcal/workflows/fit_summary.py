@@ -3,6 +3,8 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,8 @@ from aqcal.scoring.metrics import interval_coverage, mae, scores
 from aqcal.workflows.fitting import Fitted
 from aqcal.workflows.inputs import Colocation, Failure
 from aqcal.workflows.judging import held_out_verdicts
-from aqcal.workflows.sides import sensor_options
 
+_LIBRARIES = ("numpy", "polars", "lightgbm", "scikit-learn")
 _VALIDATION = ("n", "mae", "rmse", "mbe", "r2", "slope", "intercept", "reference_mean", "reference_sd")
 
 
@@ -66,10 +68,12 @@ def provenance(paths: Iterable[Path], options: Mapping[str, Any]) -> dict[str, A
             return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}
 
     chosen = {
-        name: value for name, value in options.items() if isinstance(value, str | int | float | list | tuple | dict)
+        name: value
+        for name, value in options.items()
+        if isinstance(value, str | int | float | date | list | tuple | dict)
     }
     return {
-        "versions": {"aqcal": __version__, "numpy": np.__version__},
+        "versions": {"aqcal": __version__} | {name: version(name) for name in _LIBRARIES},
         "options": {name: Path(value).name if name.endswith("format") else value for name, value in chosen.items()},
         "inputs": [described(path) for path in dict.fromkeys(paths) if path.is_file()],
     }
@@ -98,13 +102,3 @@ def fit_summary(
             "provenance": provenance(colocation.paths, options),
         }
     )
-
-
-def remembered_reading(colocation: Colocation) -> dict[str, Any]:
-    """How the sensor files were read, so that `apply` reads later ones the same way."""
-    reading: dict[str, Any] = dict(sensor_options(colocation.options))
-    reading.pop("site", None)
-    reading["format"] = colocation.sides.sensor.declaration or reading.get("format")
-    origins = colocation.sides.sensor.origins
-    used = {origins.get(name, name) for training in colocation.trainings for name in training.signals.columns}
-    return reading | {"shift": colocation.options.get("shift"), "headers": sorted(used)}

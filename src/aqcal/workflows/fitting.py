@@ -9,8 +9,8 @@ from aqcal.errors import InputError
 from aqcal.models.contract import Fit, Learner, Training
 from aqcal.models.entry import Entry
 from aqcal.parallel import each
-from aqcal.quantities import label
 from aqcal.records.spans import spans_of
+from aqcal.report.text import subject_of
 from aqcal.workflows.inputs import Case, Colocation, Failure
 
 
@@ -47,8 +47,8 @@ def collect(colocation: Colocation, outcomes: Sequence[Fit | InputError]) -> tup
     for case, outcome in zip(colocation.cases, outcomes, strict=True):
         signals, pollutant = case.training.signals, case.training.target.name
         if isinstance(outcome, InputError):
-            subject = f"{label(pollutant)} of {case.device} in" if case.device else f"{label(pollutant)} in"
-            message = f"{subject} {sides.sensor.label} against {sides.reference_label}: {outcome}"
+            subject = subject_of(pollutant, case.device)
+            message = f"{subject} in {sides.sensor.label} against {sides.reference_label}: {outcome}"
             failures.append(Failure(case.device, pollutant, InputError(message)))
         else:
             entry = Entry(case.device, outcome.model, spans_of(signals.time[outcome.used], signals.period))
