@@ -157,7 +157,7 @@ def command_line(task: Task, arguments: Mapping[str, Any]) -> str:
     """The command that does the same, for files in the current folder."""
 
     def words(value: Any) -> list[str]:
-        return [getattr(item, "name", item) for item in (value if isinstance(value, list) else [value])]
+        return [str(getattr(item, "name", item)) for item in (value if isinstance(value, list) else [value])]
 
     line = ["aqcal", task.command, *(word for name in task.positional for word in words(arguments[name]))]
     for name, value in arguments.items():

@@ -74,7 +74,9 @@ def provenance(paths: Iterable[Path], options: Mapping[str, Any]) -> dict[str, A
     }
     return {
         "versions": {"aqcal": __version__} | {name: version(name) for name in _LIBRARIES},
-        "options": {name: Path(value).name if name.endswith("format") else value for name, value in chosen.items()},
+        "options": {
+            name: Path(str(value)).name if name.endswith("format") else value for name, value in chosen.items()
+        },
         "inputs": [described(path) for path in dict.fromkeys(paths) if path.is_file()],
     }
 
