@@ -5,16 +5,16 @@ import polars as pl
 
 from aqcal.models.contract import Training
 from aqcal.quantities import Header
-from aqcal.records.clock import Period
+from aqcal.records.clock import HOUR, Period
 from aqcal.records.signals import Signals
 
 
-def signals_of(columns, device="unit"):
-    """Hourly signals with these columns, from 1 March 2025."""
+def signals_of(columns, step=HOUR):
+    """Signals with these columns, from 1 March 2025."""
     columns = {name: np.asarray(values, dtype=float) for name, values in columns.items()}
     rows = len(next(iter(columns.values())))
-    time = np.datetime64("2025-03-01", "us") + np.arange(rows) * np.timedelta64(1, "h")
-    return Signals(device, Period(), time, columns, np.ones(rows, dtype=bool))
+    time = np.datetime64("2025-03-01", "us") + np.arange(rows) * np.timedelta64(step)
+    return Signals("unit", Period(step), time, columns, np.ones(rows, dtype=bool))
 
 
 def training_of(columns, truth, target="pm25 (ug/m3)"):

@@ -1,13 +1,13 @@
 """Small simulated units for the default model's tests, each with known truth."""
 
 from dataclasses import dataclass, replace
-from datetime import timedelta
 
 import numpy as np
+from colocations import signals_of
 
 from aqcal.models.contract import Training
 from aqcal.quantities import HUMIDITY, TEMPERATURE, Header
-from aqcal.records.clock import HOUR, Period
+from aqcal.records.clock import HOUR
 from aqcal.records.signals import Signals
 
 WE, AUX, OZONE = "no2_we (mV)", "no2_aux (mV)", "o3_net (mV)"
@@ -55,12 +55,6 @@ def _air(seed, rows, level):
     heat = 14 + 5 * sun + 3 * wander(rng, rows, 48)
     damp = np.clip(60 - 15 * sun + 9 * wander(rng, rows, 24), 10, 94)
     return rng, heat, damp, level * np.exp(0.5 * wander(rng, rows, 6))
-
-
-def signals_of(columns, step=HOUR):
-    rows = len(next(iter(columns.values())))
-    time = np.datetime64("2025-03-01", "us") + np.arange(rows) * np.timedelta64(step // timedelta(seconds=1), "s")
-    return Signals("unit", Period(step), time, columns, np.ones(rows, dtype=bool))
 
 
 def gas_unit(seed=0, rows=1200, step=HOUR, offset=0.0):

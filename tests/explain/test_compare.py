@@ -64,7 +64,7 @@ def test_all_are_scored_on_the_same_rows():
 
 def test_a_model_that_does_not_suit_the_data_is_left_out_with_its_reason():
     models = {"line": "linear", "power": "power", "crowd": KNeighborsRegressor(999)}
-    summary = aqcal.compare(SENSOR.with_columns(pl.col(PM) - 500), REFERENCE, model=models).summary()
+    summary = aqcal.compare(SENSOR.with_columns(pl.col(PM) - 90), REFERENCE, model=models).summary()
     reasons = {line["model"]: line["reason"] for line in summary["left_out"]}
     assert [line["model"] for line in summary["results"]] == ["line"]
     assert "positive signal" in reasons["power"] and "n_neighbors" in reasons["crowd"]

@@ -11,8 +11,8 @@ from sklearn.ensemble import RandomForestRegressor
 import aqcal
 from aqcal import InputError, simulate
 from aqcal.formula import matrix
+from aqcal.prepare.calendar import month_and_day
 from aqcal.recipes.wang2020 import seasons, studies
-from aqcal.recipes.wang2020.pool import month_and_day
 from aqcal.records.clock import Period
 from aqcal.records.signals import Signals
 from aqcal.scoring.splits import holdout

@@ -5,6 +5,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from colocations import signals_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,19 +16,11 @@ from aqcal.prepare.baseline import reference_drift, with_background, without_bas
 from aqcal.prepare.cleaning import blank_outside, eased, flat_beside_reference, outside_fences
 from aqcal.prepare.humidity import humidity_memory
 from aqcal.records.clock import Period
-from aqcal.records.signals import Signals
-
-
-def signals_of(minutes, **columns):
-    period = Period(timedelta(minutes=minutes))
-    size = len(next(iter(columns.values())))
-    time = np.datetime64("2025-03-03", "us") + np.arange(size) * np.timedelta64(minutes, "m")
-    return Signals("unit", period, time, {k: np.array(v, dtype=float) for k, v in columns.items()}, np.ones(size, bool))
 
 
 def memory(humidity, step, decay):
     formula = humidity_memory(f.signal("rh"), timedelta(minutes=step), timedelta(minutes=decay))
-    return evaluate(formula, signals_of(step, rh=humidity))
+    return evaluate(formula, signals_of({"rh": humidity}, timedelta(minutes=step)))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +56,7 @@ def test_the_baseline_is_as_smooth_in_time_at_any_period():
     values = 10 + 5 * np.sin(hours / 30) + 20 * np.maximum(0, np.sin(hours * np.pi / 12)) ** 4
     found = []
     for minutes in (5, 15):
-        signals = signals_of(minutes, x=values[:: minutes // 5])
+        signals = signals_of({"x": values[:: minutes // 5]}, timedelta(minutes=minutes))
         found.append(evaluate(without_baseline(f.signal("x"), signals.period), signals))
     assert np.abs(found[0][::3] - found[1]).mean() < 0.1
 
@@ -72,7 +65,7 @@ def test_the_background_station_replaces_a_drifting_baseline():
     hours = np.arange(0, 960, 0.25)
     background = 12 + 4 * np.sin(hours / 100)
     truth = background + 30 * np.maximum(0, np.sin(hours * np.pi / 12)) ** 4
-    signals = signals_of(15, x=truth + hours / 20, station=background)
+    signals = signals_of({"x": truth + hours / 20, "station": background}, timedelta(minutes=15))
     restored = with_background(without_baseline(f.signal("x"), signals.period), f.signal("station"), signals.period)
     assert np.abs(evaluate(restored, signals) - truth).mean() < 1
 
@@ -105,14 +98,14 @@ def test_reference_drift_is_found_under_local_spikes(service_days):
     last_service = np.array([0, *service_days])[np.searchsorted(service_days, days, side="right")]
     drift = 6 * (days - last_service if service_days else days % 7)
     reference = station + drift + 300 * (random.random(len(days)) < 0.1)
-    signals = signals_of(15, x=reference)
+    signals = signals_of({"x": reference}, timedelta(minutes=15))
     serviced = [signals.time[day * 96] for day in service_days]
     found = reference_drift(signals.time, reference, station, signals.period, serviced=serviced)
     assert np.abs(found - drift).max() < 1
 
 
 def test_reference_drift_ignores_the_night_and_is_unknown_without_the_station():
-    signals = signals_of(60, x=np.zeros(14 * 24))
+    signals = signals_of({"x": np.zeros(14 * 24)})
     local_hour = (np.arange(len(signals)) + 9) % 24
     reference = np.where((local_hour > 6) & (local_hour < 20), 12.0, 80.0)
     station = np.where(np.arange(len(signals)) < 7 * 24, 10.0, np.nan)

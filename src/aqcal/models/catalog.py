@@ -75,8 +75,7 @@ def _learn(name: str, training: Training) -> Fit:
     fit = validated(name, _METHODS[name])(training)
     model = fit.model
     if name in _EQUATIONS:
-        facts = {**model.facts, "equation_mae": model.facts["validation_mae"]}
-        model = replace(model, equation=_METHODS[name](training), facts=facts)
+        model = linear.with_equation(model, _METHODS[name](training))
     if name in _HYBRIDS:
         model = replace(model, flags={**model.flags, "linear_branch": hybrid.line_answers(model.value)})
     return replace(fit, model=guarded(model, training))

@@ -11,7 +11,7 @@ from aqcal.formula import Formula, evaluate
 from aqcal.formula import build as f
 from aqcal.formula.graph import inputs
 from aqcal.models import regression
-from aqcal.models.contract import Training
+from aqcal.models.contract import Model, Training
 from aqcal.models.regression import Line
 from aqcal.models.sample import sample, standardised
 
@@ -24,6 +24,11 @@ def line_formula(features: Sequence[Formula], line: Line) -> Formula:
 def line_of(formula: Formula) -> Line:
     """The coefficients of a formula that `least_squares`, `rlm`, `huber`, `cook` or `logarithmic` returned."""
     return Line(formula.settings["intercept"], formula.settings["weights"])
+
+
+def with_equation(model: Model, equation: Formula) -> Model:
+    """A validated model that a spreadsheet can hold whole, so that its equation's error is its own."""
+    return replace(model, equation=equation, facts={**model.facts, "equation_mae": model.facts["validation_mae"]})
 
 
 def least_squares(features: Sequence[Formula], training: Training) -> Formula:

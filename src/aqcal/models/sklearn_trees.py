@@ -59,7 +59,7 @@ def grow_forest(
 def mean_prediction(grown: Sequence[Any], x: Floats) -> Floats:
     """What the trees of `grow_forest` give on complete rows, for a forest that is scored once and not kept."""
     single = np.ascontiguousarray(x, dtype=np.float32)
-    return sum(tree.predict(single, check_input=False) for tree in grown) / len(grown)
+    return sum((tree.predict(single, check_input=False) for tree in grown), np.zeros(len(x))) / len(grown)
 
 
 def forest(features: Sequence[Formula], training: Training, **settings: Any) -> Formula:

@@ -10,7 +10,7 @@ from aqcal.recipes.pieces import each_pollutant, on_common_rows, stacked
 from aqcal.recipes.trials import DEFAULT, Study
 from aqcal.report.blocks import Block, Section, Table, Verdict
 from aqcal.report.figures import bars
-from aqcal.report.text import listing, number
+from aqcal.report.text import listing, number, subject_of
 from aqcal.scoring.metrics import mae
 
 VALIDATIONS = {"paper": "Paper's validation", "blocked": "Blocked validation", "field": "Field"}
@@ -50,7 +50,7 @@ def notes_of(studies: Sequence[Study]) -> list[str]:
     concerned: dict[str, list[str]] = {}
     for study in studies:
         for note in study.notes:
-            concerned.setdefault(note, []).append(study.title.replace(", ", " of ", 1))
+            concerned.setdefault(note, []).append(subject_of(study.training.target.name, study.training.signals.device))
     return [note if len(titles) == len(studies) else f"{listing(titles)}: {note}" for note, titles in concerned.items()]
 
 

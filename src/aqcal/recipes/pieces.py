@@ -8,12 +8,14 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import polars as pl
 
+from aqcal.analysis import stacking
 from aqcal.arrays import Floats, Times
 from aqcal.models.contract import Training
 from aqcal.quantities import Header, label
 from aqcal.recipes.trials import Study
-from aqcal.records.averaging import COMPLETENESS, period_means
+from aqcal.records.averaging import period_means
 from aqcal.records.clock import Period
+from aqcal.records.table import for_output
 from aqcal.report.blocks import Block, Figure, Section
 from aqcal.report.figures import bars, boxes, scatter, time_series
 from aqcal.scoring.breakdowns import metrics_table
@@ -23,6 +25,8 @@ AnyStudy = TypeVar("AnyStudy", bound=Study)
 Scoring: TypeAlias = tuple[Mapping[str, Any], Floats, Floats]
 """A row of a metrics table: its labels, the values and the reference."""
 
+Comparisons: TypeAlias = Mapping[str, Sequence[Comparison]]
+"""By model or period, each device's values beside the reference."""
 MOST_OPEN = 2
 MOST_DRAWN = 24
 """Devices and pollutants that get figures of their own. The tables hold them all."""
@@ -30,12 +34,12 @@ MOST_DRAWN = 24
 
 def stacked(studies: Sequence[AnyStudy], table_of: Callable[[AnyStudy], pl.DataFrame | None]) -> pl.DataFrame:
     """One table from each study's, led by the ``device`` (if it has a name), the ``pollutant`` and the ``unit``."""
-    tables = [
-        table.select(*(pl.lit(text).alias(name) for name, text in _labels(study).items()), pl.all())
+    parts = [
+        (study.training.signals.device, study.training.target, table)
         for study in studies
         if (table := table_of(study)) is not None and table.height
     ]
-    return pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
+    return for_output(stacking.stacked(parts)) if parts else pl.DataFrame()
 
 
 def scored(
@@ -79,14 +83,12 @@ def over_devices(table: pl.DataFrame) -> Callable[..., Figure]:
     return boxes if "device" in table.columns and table["device"].n_unique() > 1 else bars
 
 
-def means_over(
-    length: timedelta, training: Training, series: Mapping[str, Floats], *, completeness: float = COMPLETENESS
-) -> tuple[Times, dict[str, Floats]]:
+def means_over(length: timedelta, training: Training, series: Mapping[str, Floats]) -> tuple[Times, dict[str, Floats]]:
     """Series on a training's rows as means of this length, or as they are if their own period is no shorter."""
     signals = training.signals
     if signals.period.length >= length:
         return signals.time, dict(series)
-    times, means = period_means(signals.time, list(series.values()), Period(length), completeness=completeness)
+    times, means = period_means(signals.time, list(series.values()), Period(length))
     return times, dict(zip(series, means, strict=True))
 
 
@@ -119,8 +121,3 @@ def span_of(values: Floats) -> slice:
     """The rows from the first value to the last."""
     known = np.flatnonzero(np.isfinite(values))
     return slice(int(known[0]), int(known[-1]) + 1) if len(known) else slice(0, 0)
-
-
-def _labels(study: Study) -> dict[str, str]:
-    device, target = study.training.signals.device, study.training.target
-    return ({"device": device} if device else {}) | {"pollutant": target.quantity, "unit": target.unit}

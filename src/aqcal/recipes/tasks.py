@@ -69,7 +69,7 @@ class Task:
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's choices. `aqcal.workflows.recipes.RecipeOptions` describes them."""
+    """The user's choices. `aqcal.workflows.recipe_options.RecipeOptions` describes them."""
 
     keep: str = ""
     quick: bool = False

@@ -13,6 +13,7 @@ from aqcal.formula import Formula, evaluate
 from aqcal.formula.graph import walk
 from aqcal.models import default
 from aqcal.models.contract import Fit, Method, Training
+from aqcal.models.linear import with_equation
 from aqcal.models.validation import guarded, held_out_values, validated
 from aqcal.progress import track
 from aqcal.recipes.tasks import Task, title_of
@@ -88,8 +89,7 @@ def kept_fit(name: str, candidate: Candidate, training: Training, fit_on: Mask |
     fit = validated(name, candidate.method, fold_method=candidate.fold_method, fit_on=fit_on)(training)
     model = guarded(fit.model, training)
     if all(part.op != "trees" for part in walk([fit.model.value])):
-        facts = {**model.facts, "equation_mae": model.facts["validation_mae"]}
-        model = replace(model, equation=fit.model.value, facts=facts)
+        model = with_equation(model, fit.model.value)
     return replace(fit, model=model)
 
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import polars as pl
 
+from aqcal.analysis.comparison.lengths import days_that_suffice
 from aqcal.analysis.comparison.outcome import Comparison
 from aqcal.quantities import label
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Page, Section, Table, Verdict
 from aqcal.report.figures import style
-from aqcal.report.text import count, listing, number
+from aqcal.report.text import count, listing, number, subject_of
 
 MOST_SHOWN = 24
 """Comparisons that get a section. The tables in the output folder hold them all."""
 _OPEN = 4
-_ENOUGH = 1.1  # a co-location is long enough once its error is within this factor of the longest one's
 
 _SPLITS = {
     "blocked": "The rows were cut into {folds} blocks of time. Each was predicted by models fitted on the others.",
@@ -38,7 +38,7 @@ def comparison_page(
 
 
 def _subject(found: Comparison) -> str:
-    return label(found.target.name) + (f" of {found.device}" if found.device else "")
+    return subject_of(found.target.name, found.device)
 
 
 def _overview(comparisons: Sequence[Comparison], standings: pl.DataFrame, facts: Mapping[str, Any]) -> Section:
@@ -138,12 +138,11 @@ def _lengths(found: Comparison, models: Sequence[str]) -> Figure:
     curves = {name: found.lengths.filter(pl.col("model") == name) for name in models}
     caption = "Error on the first and last quarter, after fitting on so many days from the middle of the rest."
     if len(best := curves[found.ranking["model"][0]]) > 1:
-        enough = best.filter(pl.col("mae").reverse().cum_max().reverse() <= _ENOUGH * pl.col("mae").last())
-        name = best["model"][0]
+        name, days = best["model"][0], days_that_suffice(best)
         caption += (
             f" For {name}, the last doubling still lowered it by over 10%."
-            if len(enough) == 1
-            else f" From {number(enough['days'][0], digits=2)} days, {name} is within 10% of its longest fit. "
+            if days is None
+            else f" From {number(days, digits=2)} days, {name} is within 10% of its longest fit. "
             "Another season may need more."
         )
     return figures.lines(

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
-from aqcal.quantities import label
 from aqcal.report import figures
 from aqcal.report.blocks import Figure, Page, Section, Table
 from aqcal.report.figures.style import INK
 from aqcal.report.fit_verdict import target_of
+from aqcal.report.text import subject_of
 
 
 def demo_page(fit: Page, story: str, scores: pl.DataFrame, pairs: Sequence[pl.DataFrame]) -> Page:
@@ -22,7 +22,7 @@ def demo_page(fit: Page, story: str, scores: pl.DataFrame, pairs: Sequence[pl.Da
 def _beside_truth(line: Mapping[str, Any], rows: pl.DataFrame) -> Figure:
     flagged = rows.filter(pl.col("flag") != "")
     return figures.time_series(
-        f"{label(line['pollutant'])} of {line['device']} after it left the reference",
+        f"{subject_of(line['pollutant'], line['device'])} after it left the reference",
         rows["time"],
         {"Simulated truth": rows["truth"], "Calibrated": rows["value"]},
         y_title=target_of(line).label,

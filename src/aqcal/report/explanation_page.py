@@ -10,7 +10,7 @@ from aqcal.prepare.roles import roles_of
 from aqcal.quantities import Header, label
 from aqcal.report.blocks import Block, Page, Section, Table, Verdict
 from aqcal.report.explanation import dependence_figures, importance_bars, least_squares_tables, shapley_figures
-from aqcal.report.text import listing, number
+from aqcal.report.text import listing, number, subject_of
 
 MOST_SHOWN = 12
 """Models that get a section. The tables in the output folder hold them all."""
@@ -48,7 +48,7 @@ def explanation_page(explanations: Sequence[Explanation], notes: Sequence[str], 
 
 
 def _subject(found: Explanation) -> str:
-    return label(found.entry.model.target.name) + (f" of {found.device}" if found.device else "")
+    return subject_of(found.entry.model.target.name, found.device)
 
 
 def _verdict(found: Explanation) -> Verdict:

@@ -22,6 +22,7 @@ from aqcal.report.fit_verdict import (
     target_of,
     trusted_range,
 )
+from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, heading, listing
 
 _OUT_OF_BLOCK = (
@@ -83,8 +84,7 @@ def _rank(line: Line) -> tuple[str, float]:
 
 def _table(name: str, caption: str, rows: Sequence[Mapping[str, Any]]) -> Table:
     """A table without the columns that are empty throughout."""
-    frame = pl.DataFrame(rows, infer_schema_length=None)
-    return Table(name, caption, frame.select(column for column in frame if (column.cast(pl.String) != "").any()))
+    return Table(name, caption, without_empty_columns(pl.DataFrame(rows, infer_schema_length=None)))
 
 
 def _results(results: Sequence[Line], failed: Sequence[Line]) -> list[Block]:

@@ -4,9 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from aqcal.prepare.stations import from_stations
 from aqcal.quantities import Header, label
 from aqcal.report.blocks import Tone, Verdict
-from aqcal.report.text import count, listing, number
+from aqcal.report.text import count, listing, number, subject_of
 
 Line: TypeAlias = Mapping[str, Any]
 """One of a summary's results: a device and a pollutant."""
@@ -64,7 +65,7 @@ def overall_verdicts(results: Sequence[Line], failed: Sequence[Line]) -> list[Ve
 
 def device_verdict(line: Line) -> Verdict:
     """The verdict on one device and pollutant."""
-    subject = label(line["pollutant"]) + (f" of {line['device']}" if line.get("device") else "")
+    subject = subject_of(line["pollutant"], line.get("device"))
     points = [*_errors([line]), *_ranges([line]), *_warnings(line)]
     points += [f"Do not rely on these values. {_REPAIR}"] if grade(line) == "poor" else []
     return Verdict(f"{subject} {_FOLLOWS[grade(line)]}", _TONES[grade(line)], points)
@@ -85,8 +86,7 @@ def _fleet_verdict(lines: Sequence[Line]) -> Verdict:
 
 
 def _reads_stations(line: Line) -> bool:
-    channels = [Header.parse(name).channel for name in line.get("inputs", [])]
-    return "nearest_station" in line or any(channel.startswith("station") for channel in channels)
+    return "nearest_station" in line or any(map(from_stations, line.get("inputs", [])))
 
 
 def _errors(lines: Sequence[Line]) -> list[str]:

@@ -12,6 +12,7 @@ from aqcal.analysis.drift.findings import EVIDENCE, STATUSES
 from aqcal.quantities import label
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Page, Section, Table, Tone, Verdict
+from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, listing
 
 MOST_DETAILED = 12
@@ -66,8 +67,7 @@ def _verdict(summary: Mapping[str, Any], devices: pl.DataFrame) -> Verdict:
 def _shown(rows: pl.DataFrame, *names: str) -> pl.DataFrame:
     """These columns under plain headings, less those that say nothing."""
     rows = rows.select(names or rows.columns).with_columns(pl.col(pl.Datetime).dt.date())
-    rows = rows.select(column for column in rows if column.count() and (column.cast(pl.String) != "").any())
-    return rows.rename({"reason": "why", "action": "what to do"}, strict=False)
+    return without_empty_columns(rows).rename({"reason": "why", "action": "what to do"}, strict=False)
 
 
 def _status_tables(tables: Tables) -> Iterator[Block]:

@@ -13,6 +13,7 @@ from aqcal.report.figures.curves import time_series
 from aqcal.report.figures.groups import bars
 from aqcal.report.figures.network_map import network_map
 from aqcal.report.figures.style import colour
+from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, listing, number
 
 Rows = Sequence[Mapping[str, Any]]
@@ -155,10 +156,9 @@ def _hidden(found: Evidence, checked: Mapping[str, Any]) -> list[Block]:
     errors = {"mae_before": f"before ({unit})", "mae": f"after ({unit})", "mae_background": f"stations_alone ({unit})"}
     blocks: list[Block] = [] if pairs.height else [checked["statement"].replace(unit, label(unit))]
     if pairs.height:
-        table = pl.DataFrame(checked["sensors"], infer_schema_length=None).with_columns(pl.col("km", "coverage") * 100)
-        table = table.with_columns((pl.col("km") * 10).round()).rename(
-            {"km": "distance (m)", "coverage": "in_interval (%)"}
-        )
+        table = pl.DataFrame(checked["sensors"], infer_schema_length=None)
+        table = table.with_columns(km=(1000 * pl.col("km")).round(), coverage=100 * pl.col("coverage"))
+        table = table.rename({"km": "distance (m)", "coverage": "in_interval (%)"})
         blocks += [
             "Each station with a sensor beside it was hidden in turn, and the correction was fitted again without it. "
             "The stations alone can be as close on average, but they know nothing of what happens at the sensor.",
@@ -215,7 +215,7 @@ def _before_and_after(found: Evidence) -> list[Block]:
     )
     return [
         *blocks[: 2 if by_group["group"].n_unique() > 1 else 1],
-        Table(f"seasons-{target.name}", caption, table.select(column for column in table if column.count())),
+        Table(f"seasons-{target.name}", caption, without_empty_columns(table)),
     ]
 
 

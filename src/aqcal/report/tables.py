@@ -22,6 +22,11 @@ class Column(NamedTuple):
     cells: list[tuple[str, str]]
 
 
+def without_empty_columns(rows: pl.DataFrame) -> pl.DataFrame:
+    """A table less the columns that hold only nulls or empty text."""
+    return rows.select(column for column in rows if (column.cast(pl.String) != "").any())
+
+
 def columns_of(rows: pl.DataFrame) -> list[Column]:
     """Every column of a table, as text."""
     return [_column(series) for series in rows.iter_columns()]

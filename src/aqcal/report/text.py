@@ -43,6 +43,15 @@ def heading(column: str) -> str:
     return f"{name} ({label(header.unit)})" if header.unit else name
 
 
+def subject_of(pollutant: str, device: str | None) -> str:
+    """A pollutant and its device, if that has a name.
+
+    >>> subject_of("no2", "unit7"), subject_of("pm25", "")
+    ('NO2 of unit7', 'PM2.5')
+    """
+    return f"{label(pollutant)} of {device}" if device else label(pollutant)
+
+
 def count(amount: int, noun: str) -> str:
     """``1 device``, ``1,200 devices``."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

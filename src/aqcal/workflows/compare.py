@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from aqcal.analysis.comparison.outcome import compare_on
 from aqcal.analysis.comparison.ranking import standings
+from aqcal.analysis.stacking import stacked
 from aqcal.arrays import Mask
 from aqcal.errors import InputError, require_choice
 from aqcal.files import PathName
 from aqcal.models import catalog
 from aqcal.models.contenders import contender
-from aqcal.quantities import label
 from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.table import for_output
+from aqcal.report.text import subject_of
 from aqcal.scoring.splits import Split, blocked, forward, shuffled
 from aqcal.workflows.choice import names_in
 from aqcal.workflows.fit_summary import provenance
 from aqcal.workflows.inputs import Failure, colocate
 from aqcal.workflows.result import Result
-from aqcal.workflows.stacking import stacked
 
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page
@@ -108,7 +108,7 @@ def compare(
             comparisons.append(compare_on(training, contenders, splits, lengths=lengths))
         except InputError as error:
             device, name = training.signals.device, training.target.name
-            where = f"{label(name)}{f' of {device}' if device else ''} in {colocation.sides.sensor.label}"
+            where = f"{subject_of(name, device)} in {colocation.sides.sensor.label}"
             failures.append(Failure(device, name, InputError(f"{where}: {error}")))
     if not comparisons:
         raise failures[0].error

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from aqcal.analysis.network.feed import Feed
 from aqcal.analysis.network.layout import LeftOut
 from aqcal.files import plain
 from aqcal.models.entry import Entry
 from aqcal.quantities import Header, label
+from aqcal.report.tables import without_empty_columns
 from aqcal.workflows.fit_summary import provenance
-from aqcal.workflows.stations import Feed
 from aqcal.workflows.survey import Survey
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def headline(summary: Mapping[str, Any]) -> pl.DataFrame:
         }
         for found in summary["validation"]
     )
-    return table.select(column for column in table if column.count())
+    return without_empty_columns(table)
 
 
 def remarks(summary: Mapping[str, Any]) -> list[str]:

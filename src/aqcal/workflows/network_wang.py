@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Any
 
+from aqcal.analysis.network.feed import Feed
 from aqcal.errors import InputError
 from aqcal.models.entry import Entry
 from aqcal.prepare.roles import roles_of
 from aqcal.quantities import Header
 from aqcal.recipes.wang2020.page import wang_page
 from aqcal.recipes.wang2020.pool import RADIUS
-from aqcal.recipes.wang2020.seasons import over_sensors
-from aqcal.recipes.wang2020.study import Settings, Study, study
+from aqcal.recipes.wang2020.study import Settings, study
+from aqcal.recipes.wang2020.summary import facts_of
 from aqcal.records.clock import HOUR
 from aqcal.workflows.network_run import NetworkRun
-from aqcal.workflows.stations import Feed
 from aqcal.workflows.survey import Survey
 
 
@@ -46,7 +46,7 @@ def run_wang(found: Survey, radius: float | None, **settings: Any) -> NetworkRun
         {target: done.left_out},
         Feed(constants=done.places),
         remembered,
-        _facts(done),
+        facts_of(done),
         partial(wang_page, study=done),
         notes,
     )
@@ -54,35 +54,3 @@ def run_wang(found: Survey, radius: float | None, **settings: Any) -> NetworkRun
 
 def _one_target(targets: list[Header]) -> Header:
     return next((target for target in targets if target.name == "pm25"), targets[0])
-
-
-def _facts(done: Study) -> dict[str, Any]:
-    target = done.layout.stations.target
-    common = {"pollutant": target.name, "unit": target.unit}
-    results = [
-        {"device": device, **common, "model": model.name, "mae": model.facts["mae"], **done.lines[device]}
-        | {"nearest_station": done.links[device].name, "km": done.links[device].km}
-        | {"problem": "Fitted to another sensor, not to a station" if "anchored" in model.flags else ""}
-        for device, model in done.models.items()
-    ]
-    error = results[0]["mae"]
-    statement = (
-        f"On dates that it was not fitted on, the forest misses the nearest station by {error:.3g} {target.unit} "
-        "on average. No station was hidden, so its error at the sensors themselves is unvalidated."
-    )
-    validation = {"method": "blocks", "validated": False, "mae_before": None, "mae": error, "statement": statement}
-    return {
-        "results": results,
-        "validation": [common | validation],
-        "radius": done.layout.radius,
-        "recipe": {
-            "name": "wang2020",
-            "pooled_rows": done.pool_rows,
-            "trees": done.trees,
-            "tree_sweep": done.sweep,
-            "models": done.comparison.table,
-            "scored_against": done.against,
-            "seasonal_levels": done.levels,
-            "seasonal_scores": over_sensors(done.scores),
-        },
-    }

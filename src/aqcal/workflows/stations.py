@@ -1,14 +1,15 @@
 """Station files, and the columns that models read from them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from aqcal.analysis.network.layout import stored_anomaly, with_background, with_neighbours
+from aqcal.analysis.network.feed import Feed, Supply
+from aqcal.analysis.network.layout import stored_anomaly
 from aqcal.analysis.network.sites import Site, sites_of
 from aqcal.analysis.network.stations import RADIUS, Stations
 from aqcal.errors import Doubt, InputError
@@ -91,42 +92,6 @@ def sensor_sites(sensors: Dataset, sites: Sources | None) -> dict[str, Site]:
 def _site_tables(sites: Any) -> list[pl.DataFrame]:
     sources = [] if sites is None else sites if isinstance(sites, list | tuple) else [sites]
     return [read_sites(source) for source in sources]
-
-
-@dataclass(frozen=True)
-class Supply:
-    """One pollutant's stations, and how each device draws on them and on its neighbours."""
-
-    stations: Stations
-    weights: Mapping[str, Mapping[str, float]]
-    neighbours: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    anomalies: Mapping[str, np.ndarray] = field(default_factory=dict)
-
-    def __call__(self, signals: Signals) -> Signals:
-        signals = with_background(signals, self.stations, self.weights.get(signals.device, {}))
-        return with_neighbours(signals, self.stations, self.neighbours.get(signals.device, ()), self.anomalies)
-
-
-@dataclass(frozen=True)
-class Feed:
-    """Adds to a device's signals the columns that do not come from its own files.
-
-    Attributes
-    ----------
-    constants : mapping of device to mapping of header to float
-        Columns that the model file remembers, such as coordinates.
-    """
-
-    supplies: Sequence[Supply] = ()
-    constants: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    paths: Sequence[Path] = ()
-    notes: Sequence[str] = ()
-
-    def __call__(self, signals: Signals) -> Signals:
-        for supply in self.supplies:
-            signals = supply(signals)
-        constants = self.constants.get(signals.device, {})
-        return signals.with_columns({name: np.full(len(signals), value) for name, value in constants.items()})
 
 
 def station_feed(

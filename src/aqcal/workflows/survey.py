@@ -12,8 +12,8 @@ import polars as pl
 
 from aqcal.analysis.network.fitting import Scope, trainings
 from aqcal.analysis.network.layout import Layout
-from aqcal.analysis.network.stations import station_header
 from aqcal.errors import Doubt, InputError
+from aqcal.prepare.stations import station_header
 from aqcal.quantities import Header, label
 from aqcal.readers import Dataset, read
 from aqcal.readers.options import Sources
@@ -122,7 +122,7 @@ def survey(
     monitors = files.sides.reference_table.filter(pl.any_horizontal(pl.col(*map(str, targets)).is_not_null()))
     sample = pl.concat(islice(sensors.parts(), _SAMPLED))
     period = choose_period(average, [monitors, shifted(sample, options.get("shift"))], zone)
-    logbook = read_log(log, [*sensors.columns, *map(str, targets)], options)
+    logbook = read_log(log, [*sensors.columns, *map(str, targets)], options, files.sides.devices)
     return Survey(files, inputs, period, scope, logbook, options, [*sensors.paths, *files.paths, *paths_of(log)])
 
 

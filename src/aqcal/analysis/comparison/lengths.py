@@ -13,6 +13,7 @@ from aqcal.scoring.metrics import mae
 from aqcal.scoring.splits import Split, blocked, consecutive
 
 _HALVINGS = 4
+_ENOUGH = 1.1
 _SCHEMA = {"model": pl.String, "days": pl.Float64, "rows": pl.Int64, "mae": pl.Float64}
 
 
@@ -50,3 +51,15 @@ def error_by_length(
     day = training.signals.period.length / timedelta(days=1)
     rows = [(name, count * day, count, mae(x[shared], training.truth[shared])) for (name, count), x in values.items()]
     return pl.DataFrame(rows, schema=_SCHEMA, orient="row").drop_nans()
+
+
+def days_that_suffice(curve: pl.DataFrame) -> float | None:
+    """Of one model's `error_by_length`, the days from which it stays within 10% of its longest fit's error.
+
+    None if no shorter fit does.
+
+    >>> days_that_suffice(pl.DataFrame({"days": [2.0, 4.0, 8.0, 16.0], "mae": [2.1, 3.0, 2.1, 2.0]}))
+    8.0
+    """
+    enough = curve.filter(pl.col("mae").cum_max(reverse=True) <= _ENOUGH * pl.col("mae").last())
+    return enough["days"][0] if len(enough) > 1 else None

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from aqcal.analysis.explain.mixing import Mixer, drawn
-from aqcal.arrays import Floats, Mask
+from aqcal.arrays import Floats, Mask, mean_of_known
 from aqcal.scoring.metrics import ratio
 
 
@@ -30,7 +30,7 @@ def permutation_importance(
     table = []
     for player, name in enumerate(mixer.players):
         sources = np.where(np.arange(len(mixer.players)) == player, shuffles[..., None], rows[:, None])
-        rise = _mean_of_known((mixer(sources) - truth[rows]) ** 2 - before)
+        rise = mean_of_known((mixer(sources) - truth[rows]) ** 2 - before, axis=-1)
         scales = {"mse_rise": 1, "mse_rise_pct": ratio(100, before.mean()), "r2_drop": ratio(1, truth[rows].var())}
         row: dict[str, str | float] = {"signal": name}
         for column, scale in scales.items():
@@ -64,12 +64,6 @@ def partial_dependence(
         quantiles = np.linspace(0.025, 0.975, levels)[:, None] + rng.uniform(-0.025, 0.025, len(rows))
         donors = ranked[np.minimum((quantiles * len(ranked)).astype(int), len(ranked) - 1)]
         values = mixer(np.where(np.arange(len(mixer.players)) == player, donors[..., None], rows[:, None]))
-        reading = _mean_of_known(np.where(np.isfinite(values), readings[donors, player], np.nan))
-        tables.append(pl.DataFrame({"signal": name, "reading": reading, "prediction": _mean_of_known(values)}))
+        reading = mean_of_known(np.where(np.isfinite(values), readings[donors, player], np.nan), axis=-1)
+        tables.append(pl.DataFrame({"signal": name, "reading": reading, "prediction": mean_of_known(values, axis=-1)}))
     return pl.concat(tables).drop_nans()
-
-
-def _mean_of_known(values: Floats) -> Floats:
-    """The mean along the last axis, of the values that are not missing."""
-    known = np.isfinite(values)
-    return ratio(np.where(known, values, 0.0).sum(axis=-1), known.sum(axis=-1))

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.analysis.network.response import FEWEST_ROWS, Response, by_hour, local_hour, robust_sd
+from aqcal.analysis.network.response import FEWEST_ROWS, Response, robust_sd
 from aqcal.arrays import Floats, Ints
 from aqcal.formula import Formula, matrix
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant, walk
 from aqcal.models.contract import Model, Training
-from aqcal.quantities import Header
+from aqcal.prepare.calendar import by_hour, local_hour
+from aqcal.prepare.stations import neighbours_header
 from aqcal.records.clock import HOUR
 
 NAME = "network"
@@ -29,11 +30,6 @@ _FAST = 3 * HOUR
 _Z90 = 1.645
 _LASTING_DOUBT = 0.25  # assumed for the lasting difference between two places, where no second station measures it
 _SOURCE_DOUBT = 0.5  # a sensor's gain for a local source was never measured, and is taken as known to this share
-
-
-def neighbours_header(target: Header) -> str:
-    """The column in which a model finds the median anomaly of nearby sensors."""
-    return f"{target.name}_station_neighbours"
 
 
 class Setting(NamedTuple):

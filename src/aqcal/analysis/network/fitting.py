@@ -12,13 +12,13 @@ from aqcal.analysis.network.layout import Layout, LeftOut, stored_anomaly, with_
 from aqcal.analysis.network.responding import fit_response
 from aqcal.analysis.network.response import Response
 from aqcal.analysis.network.sites import solar_zone
-from aqcal.analysis.network.stations import station_header
 from aqcal.arrays import Floats
 from aqcal.errors import InputError
 from aqcal.formula.evaluate import Program
 from aqcal.formula.graph import inputs
 from aqcal.models.contract import Model, Prediction, Training
 from aqcal.parallel import each
+from aqcal.prepare.stations import station_header
 from aqcal.progress import track
 from aqcal.records.signals import Signals
 

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from aqcal.formula import Formula
-from aqcal.formula import build as f
 from aqcal.formula.evaluate import Program
 from aqcal.formula.graph import rewrite
 from aqcal.models.contract import Training
-from aqcal.prepare.faults import fault_tests, healthy
+from aqcal.prepare.faults import fault_flags, fault_tests, healthy
 from aqcal.prepare.roles import Twins
 
 
@@ -42,7 +41,4 @@ def health_of(training: Training, own: Twins, sides: Sequence[str]) -> Health:
         header: healthy(header, {name: test for name, test in found.items() if header in sides or name not in kept})
         for header, found in tests.items()
     }
-    faults = [found for header, found in tests.items() if header in headers]
-    names = dict.fromkeys(name for found in faults for name in found)
-    flags = {name: f.any_of([found[name] for found in faults if name in found]) for name in names}
-    return Health(columns, flags)
+    return Health(columns, fault_flags(found for header, found in tests.items() if header in headers))

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.analysis.network.correction import Setting, neighbours_header
+from aqcal.analysis.network.correction import Setting
 from aqcal.analysis.network.response import padding
 from aqcal.analysis.network.sites import Sites, nearest
-from aqcal.analysis.network.stations import REACH, Match, Stations, row_medians, station_header
+from aqcal.analysis.network.stations import REACH, Match, Stations, row_medians
 from aqcal.arrays import Floats
+from aqcal.prepare.stations import neighbours_header, station_header
 from aqcal.quantities import PARTICLES, label
 from aqcal.records.signals import Signals
 

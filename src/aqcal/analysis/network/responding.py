@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from aqcal.analysis.network.health import health_of
-from aqcal.analysis.network.response import FEWEST_ROWS, Response, level_of, local_hour, padding, robust_sd
-from aqcal.analysis.network.stations import station_header
+from aqcal.analysis.network.response import FEWEST_ROWS, Response, level_of, padding, robust_sd
 from aqcal.analysis.network.terms import Calendar, filled, mean_signal, robust_weights, weather_terms
 from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
@@ -16,7 +15,9 @@ from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant, inputs
 from aqcal.models.contract import Training
+from aqcal.prepare.calendar import local_hour
 from aqcal.prepare.roles import Roles, Twins, roles_of
+from aqcal.prepare.stations import station_header
 from aqcal.quantities import PARTICLES, Header
 from aqcal.scoring.metrics import correlation
 

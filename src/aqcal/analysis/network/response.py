@@ -11,10 +11,11 @@ from datetime import timedelta
 
 import numpy as np
 
-from aqcal.analysis.network.stations import station_header
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import Formula
 from aqcal.formula import build as f
+from aqcal.prepare.calendar import by_hour
+from aqcal.prepare.stations import station_header
 from aqcal.quantities import PARTICLES, Header
 from aqcal.records.clock import HOUR, Period
 
@@ -93,16 +94,6 @@ def robust_sd(values: Floats) -> float:
 def padding(values: Floats) -> float:
     """What is added to these values before they divide or enter a logarithm, so that noise near zero stays small."""
     return 0.3 * float(max(np.median(values), np.abs(values).mean() / 2, 1e-9))
-
-
-def local_hour(zone: str) -> Formula:
-    """The whole local hour in which a row starts."""
-    return f.floor((f.days(zone) + 1e-7) % 1 * 24)
-
-
-def by_hour(values: Floats | Mask, zone: str) -> Formula:
-    """One of 24 values, by the local hour."""
-    return f.interpolate(local_hour(zone), np.arange(24), values)
 
 
 def level_of(residual: Formula, quiet: Mask, period: Period, zone: str) -> Formula:

@@ -22,11 +22,6 @@ REACH = 15.0
 _LEAST_WEIGHT = 0.01  # a screened station keeps a little weight, for the hours when nearer ones are out
 
 
-def station_header(target: Header) -> str:
-    """The column in which a model finds the stations' background."""
-    return str(Header(f"{target.name}_station", target.unit))
-
-
 class Match(NamedTuple):
     """The stations that give a place its background, the nearest first.
 

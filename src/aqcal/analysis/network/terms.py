@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aqcal.analysis.network.response import FEWEST_ROWS, local_hour
+from aqcal.analysis.network.response import FEWEST_ROWS
 from aqcal.arrays import Floats, Ints, Mask
 from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant
 from aqcal.models import regression
 from aqcal.models.contract import Training
+from aqcal.prepare.calendar import local_hour
 from aqcal.prepare.roles import Roles, Twins
 from aqcal.quantities import PARTICLES
 from aqcal.records.clock import DAY, Period

@@ -17,6 +17,7 @@ from aqcal.models.terms import mean_of
 from aqcal.prepare.baseline import with_background, without_baseline
 from aqcal.prepare.cleaning import RawLimits, blank_outside, eased
 from aqcal.prepare.roles import Roles, Twins
+from aqcal.prepare.stations import station_header
 from aqcal.quantities import PARTICLES, Header, conversion_factor
 from aqcal.recipes.tasks import Stay
 from aqcal.recipes.terms import Terms, column_terms
@@ -42,11 +43,6 @@ class Stages(NamedTuple):
     above_baseline: Formula
     compensated: Formula
     corrected: Formula
-
-
-def station_header(target: Header) -> str:
-    """The column under which the background station reaches the model."""
-    return str(Header(f"{target.quantity}_station", target.unit))
 
 
 def flow_header(roles: Roles) -> str | None:

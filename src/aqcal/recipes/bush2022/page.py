@@ -9,6 +9,7 @@ from aqcal.arrays import Floats, Times
 from aqcal.quantities import Header, label
 from aqcal.recipes.bush2022 import sharing, tuning
 from aqcal.recipes.bush2022.study import BushStudy, Scored
+from aqcal.recipes.bush2022.uncertainty import uncertainty_section
 from aqcal.recipes.pieces import (
     MOST_DRAWN,
     against_reference,
@@ -20,7 +21,6 @@ from aqcal.recipes.pieces import (
     stacked,
 )
 from aqcal.report.blocks import Block, Figure, Section, Table
-from aqcal.report.evaluation.papers import uncertainty_section
 from aqcal.report.figures import lines, time_series
 from aqcal.scoring.metrics import mae, ratio, scores
 

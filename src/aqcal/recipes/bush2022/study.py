@@ -18,6 +18,7 @@ from aqcal.models.sklearn_trees import forest, forest_with_oob
 from aqcal.models.validation import held_out_values, require_pairs
 from aqcal.prepare.cleaning import RawLimits, beyond
 from aqcal.prepare.roles import Roles
+from aqcal.prepare.stations import station_header
 from aqcal.quantities import conversion_factor, label
 from aqcal.recipes.bush2022 import features, tuning
 from aqcal.recipes.bush2022.features import Stages
@@ -126,11 +127,7 @@ def study(task: Task, settings: Settings) -> BushStudy:
     saved = path.stages(training.only(fit_on))
     fit = counted(kept_fit("bush2022", candidate, training, fit_on), training, unfitted)
     fit = _with_preprocessing(fit, saved, limits, path.has_station)
-    if (
-        path.has_station
-        and correlation(training.signals.columns[features.station_header(training.target)], training.truth)
-        > SAME_MONITOR
-    ):
+    if path.has_station and _station_is_reference(training):
         alone = partial(replace(path, has_station=False).fit, trees=fold_trees)
         fit = _as_wide_as(fit, held_out_values(lambda fold: alone(fold.only(fit_on)), training), training)
         notes.append(
@@ -178,6 +175,10 @@ def _has_station(stay: Stay) -> bool:
             "and the correction needs it throughout. Give --background for the same dates, or leave it out."
         )
     return True
+
+
+def _station_is_reference(training: Training) -> bool:
+    return correlation(training.signals.columns[station_header(training.target)], training.truth) > SAME_MONITOR
 
 
 def _input_notes(roles: Roles, training: Training) -> list[str]:

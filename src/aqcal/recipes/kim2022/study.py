@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from aqcal import parallel
-from aqcal.arrays import Floats, Mask
+from aqcal.arrays import Mask, mean_of_known
 from aqcal.formula import Formula, evaluate
 from aqcal.formula import build as f
 from aqcal.formula.graph import inputs
@@ -186,8 +186,6 @@ def _mean_method(methods: Sequence[Method]) -> Method:
 
 
 def _mean_trial(trials: Sequence[Trial]) -> Trial:
-    def mean(values: Sequence[Floats]) -> Floats:
-        return np.ma.masked_invalid(values).mean(axis=0).filled(np.nan)
-
+    mean = partial(mean_of_known, axis=0)
     later = [trial.field for trial in trials if trial.field is not None]
     return Trial(mean([t.paper for t in trials]), mean([t.blocked for t in trials]), mean(later) if later else None)

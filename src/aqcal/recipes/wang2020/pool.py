@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from aqcal.analysis.network.response import local_hour
 from aqcal.analysis.network.sites import Site
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.models.contract import Training
+from aqcal.prepare.calendar import local_hour, month_and_day
 from aqcal.prepare.roles import Roles
 from aqcal.records.signals import Signals
 
@@ -25,16 +25,6 @@ PLACE = ("latitude_station_match", "longitude_station_match", "distance_station_
 def place_of(site: Site, km: float) -> dict[str, float]:
     """The constant columns of one sensor."""
     return dict(zip(PLACE, (site.latitude, site.longitude, km), strict=True))
-
-
-def month_and_day(zone: str) -> tuple[Formula, Formula]:
-    """The local month and day of the month, by counting years from 1 March so that the leap day comes last."""
-    day_of_era = (f.floor(f.days(zone)) + 719_468) % 146_097
-    leap_days = f.floor(day_of_era / 1460) - f.floor(day_of_era / 36_524) + f.floor(day_of_era / 146_096)
-    year = f.floor((day_of_era - leap_days) / 365)
-    day_of_year = day_of_era - (365 * year + f.floor(year / 4) - f.floor(year / 100))
-    from_march = f.floor((5 * day_of_year + 2) / 153)
-    return (from_march + 2) % 12 + 1, day_of_year - f.floor((153 * from_march + 2) / 5) + 1
 
 
 def features_of(roles: Roles, zone: str) -> list[Formula]:

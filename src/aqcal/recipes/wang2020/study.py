@@ -17,6 +17,7 @@ from aqcal.formula import Formula, evaluate
 from aqcal.formula import build as f
 from aqcal.models.contract import Model, Training
 from aqcal.parallel import each
+from aqcal.prepare.calendar import month_and_day
 from aqcal.prepare.roles import Roles
 from aqcal.progress import track
 from aqcal.recipes.wang2020 import pool as pooling
@@ -151,7 +152,7 @@ def _forests(features: Sequence[Formula], pool: Training, trees: int, *, per_sea
     forests = dict(zip(("night", "whole day"), each(lambda night: grow(pool, night=night), (True, False)), strict=True))
     if per_season:
         numbers, value = seasons.seasons_of(pool.signals.time, pool.zone), forests["night"]
-        season = f.floor(pooling.month_and_day(pool.zone)[0] % 12 / 3)
+        season = f.floor(month_and_day(pool.zone)[0] % 12 / 3)
         for number in range(len(SEASONS)):
             if rows := _with_nights(taken(pool, numbers == number)):
                 value = f.where(abs(season - number) < 0.5, grow(rows, night=True), value)

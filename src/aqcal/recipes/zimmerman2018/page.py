@@ -13,6 +13,7 @@ from aqcal.records.clock import DAY
 from aqcal.report.blocks import Block, Figure, Section, Table
 from aqcal.report.figures import lines, scatter, time_series
 from aqcal.report.figures.tree import tree_diagram
+from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import number
 
 Studies = Sequence[ZimmermanStudy]
@@ -137,7 +138,7 @@ def _over_devices(table: pl.DataFrame, keys: Sequence[str], headings: dict[str, 
         )
     ]
     means = table.group_by("pollutant", "unit", *keys, maintain_order=True).agg(pl.len().alias("devices"), *columns)
-    return means.select(column for column in means if column.count())
+    return without_empty_columns(means)
 
 
 def _mtry_shares(studies: Studies) -> pl.DataFrame:

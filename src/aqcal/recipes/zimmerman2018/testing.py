@@ -21,10 +21,10 @@ from aqcal.recipes.pieces import (
 from aqcal.recipes.trials import field_values
 from aqcal.recipes.zimmerman2018 import analyses
 from aqcal.recipes.zimmerman2018.models import SHORTEST_TEST, WEEK
+from aqcal.recipes.zimmerman2018.standards import naaqs_section, tier_section
 from aqcal.recipes.zimmerman2018.study import ZimmermanStudy
 from aqcal.records.clock import DAY
 from aqcal.report.blocks import Block, Figure, Section, Table
-from aqcal.report.evaluation.papers import naaqs_section, tier_section
 from aqcal.report.figures import lines, points, scatter, target
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.regression import fit_line

@@ -93,7 +93,6 @@ def scatter(
     marked: ArrayLike | None = None,
     marked_name: str = "Left out",
     one_to_one: bool = True,
-    fit: bool = True,
 ) -> Figure:
     """The reference across and the sensor up, with the 1:1 line and a least-squares line through unmarked pairs."""
     figure = points(
@@ -110,7 +109,7 @@ def scatter(
     )
     y, x = paired(sensor if marked is None else np.where(marked, np.nan, floats(sensor)), reference)
     line = fit_line(y, x)
-    if not fit or np.isnan(line.slope):
+    if np.isnan(line.slope):
         return figure
     ends = np.array([x.min(), x.max()])
     name = f"y = {line.slope:.3g}x {'−' if line.intercept < 0 else '+'} {number(abs(line.intercept))}"
@@ -123,23 +122,12 @@ def scatter(
 
 
 def residuals(
-    caption: str,
-    x: ArrayLike,
-    errors: ArrayLike,
-    *,
-    x_title: str,
-    y_title: str,
-    groups: ArrayLike | None = None,
-    edges: Guides = (),
+    caption: str, x: ArrayLike, errors: ArrayLike, *, x_title: str, y_title: str, edges: Guides = ()
 ) -> Figure:
     """Errors against a condition, with a line at zero and their median in bins of equal counts."""
-    figure = points(
-        caption, floats(x), errors, x_title=x_title, y_title=y_title, groups=groups, levels=[0], edges=edges
-    )
+    figure = points(caption, floats(x), errors, x_title=x_title, y_title=y_title, levels=[0], edges=edges)
     middles, medians = _binned_medians(*paired(x, errors))
-    trend = style.ruled(
-        middles, medians, "Median", color=style.INK if groups is not None else style.colour(1), width=2.5
-    )
+    trend = style.ruled(middles, medians, "Median", color=style.colour(1), width=2.5)
     return replace(figure, data=[*figure.data, trend])
 
 

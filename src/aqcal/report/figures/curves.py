@@ -27,7 +27,6 @@ def time_series(
     y_title: str,
     zone: str | None = "UTC",
     band: tuple[ArrayLike, ArrayLike] | None = None,
-    band_name: str = "90% interval",
     dots: Mapping[str, Curve] | None = None,
     levels: Guides = (),
     spans: Sequence[tuple[np.datetime64, np.datetime64, str]] = (),
@@ -41,7 +40,7 @@ def time_series(
     times : array of datetime64, or a polars column
         Instants in UTC, in order. None if every series brings its own.
     band : (low, high), optional
-        An interval on `times`, shaded under the lines.
+        The 90% interval on `times`, shaded under the lines.
     dots : mapping of name to values, optional
         Series drawn as markers, such as flagged values.
     spans : sequence of (start, end, label)
@@ -51,7 +50,9 @@ def time_series(
     if band is not None:
         x, y = _broken(_instants(times), np.column_stack([floats(band[0]), floats(band[1])]), zone)
         shade = {"fill": "toself", "fillcolor": "rgba(86,180,233,0.4)", "line": {"width": 0}, "hoverinfo": "skip"}
-        data.append({"thin": "band", "x": x, "y": y, "name": band_name, "mode": "lines", "legendrank": 2000} | shade)
+        data.append(
+            {"thin": "band", "x": x, "y": y, "name": "90% interval", "mode": "lines", "legendrank": 2000} | shade
+        )
     for name, line in style.line_styles(series, colours).items():
         own, values = _split(times, series[name])
         data.append(_line(name, *_broken(_instants(own), values, zone), line | {"width": 1.2}) | {"thin": "line"})
@@ -75,7 +76,6 @@ def lines(
     *,
     x_title: str,
     y_title: str,
-    errors: Mapping[str, ArrayLike] | None = None,
     levels: Guides = (),
     edges: Guides = (),
     log_x: bool = False,
@@ -83,13 +83,11 @@ def lines(
     colours: Mapping[str, str] | None = None,
     wide: bool = False,
 ) -> Figure:
-    """Lines against numbers or names, with error bars by series, horizontal `levels` and vertical `edges`."""
+    """Lines against numbers or names, with horizontal `levels` and vertical `edges`."""
     data = []
     for name, line in style.line_styles(series, colours).items():
         own, values = _split(x, series[name])
         data.append(_line(name, np.asarray(own), values, line | {"width": 2}))
-        if errors and name in errors:
-            data[-1]["error_y"] = style.error_bars(errors[name])
     names = [str(name) for trace in data if trace["x"].dtype.kind in "OUT" for name in trace["x"]]
     layout = {
         "xaxis": style.category_axis(x_title, names) if names else style.axis(x_title, log=log_x),

@@ -22,21 +22,20 @@ def boxes(
     value_title: str,
     category_title: str = "",
     groups: ArrayLike | None = None,
-    whiskers: tuple[float, float] = (10, 90),
     levels: Guides = (),
     horizontal: bool = False,
     wide: bool = False,
 ) -> Figure:
     """A box per category and group, from arrays with one row per value.
 
-    The box holds the quartiles and the median, and the whiskers reach the percentiles in `whiskers`.
+    The box holds the quartiles and the median, and the whiskers reach the 10th and 90th percentile.
     """
     names, numbers = np.asarray(categories).astype(str), floats(values)
     data = []
     for turn, (group, rows) in enumerate(style.rows_by_group(groups, len(names)).items()):
         rows = rows[np.isfinite(numbers[rows])]
         samples = {name: numbers[rows[own]] for name, own in style.rows_by_group(names[rows], len(rows)).items()}
-        marks = [np.percentile(sample, [whiskers[0], 25, 50, 75, whiskers[1]]) for sample in samples.values()]
+        marks = [np.percentile(sample, [10, 25, 50, 75, 90]) for sample in samples.values()]
         shape = dict(zip(("lowerfence", "q1", "median", "q3", "upperfence"), np.reshape(marks, (-1, 5)).T, strict=True))
         look = {"type": "box", "name": group, "line": {"color": style.colour(turn), "width": 1.5}}
         data.append(
@@ -57,7 +56,6 @@ def bars(
     errors: ArrayLike | None = None,
     levels: Guides = (),
     horizontal: bool = False,
-    stacked: bool = False,
     wide: bool = False,
 ) -> Figure:
     """A bar per row of the arrays, in the order given. `errors` is the reach of each error bar."""
@@ -70,7 +68,7 @@ def bars(
         if errors is not None:
             data[-1][f"error_{length}"] = style.error_bars(floats(errors)[rows])
     layout = _layout(data, list(names), category_title, value_title, levels, horizontal)
-    return Figure(caption, data, layout | {"barmode": "relative" if stacked else "group", "bargap": 0.3}, wide)
+    return Figure(caption, data, layout | {"barmode": "group", "bargap": 0.3}, wide)
 
 
 def heat_map(
@@ -80,8 +78,6 @@ def heat_map(
     rows: Sequence[str],
     columns: Sequence[str] | None = None,
     shade_title: str,
-    x_title: str = "",
-    y_title: str = "",
     diverging: bool = False,
     wide: bool = False,
 ) -> Figure:
@@ -94,8 +90,8 @@ def heat_map(
         written = [[number(cell, digits=2) for cell in row] for row in cells]
         trace |= {"text": written, "texttemplate": "%{text}", "hoverinfo": "x+y+z", "xgap": 1, "ygap": 1}
     layout = {
-        "xaxis": style.axis(x_title, showgrid=False) if columns is None else style.category_axis(x_title, columns),
-        "yaxis": style.category_axis(y_title, rows, autorange="reversed"),
+        "xaxis": style.axis("", showgrid=False) if columns is None else style.category_axis("", columns),
+        "yaxis": style.category_axis("", rows, autorange="reversed"),
         "height": _height(len(rows)),
     }
     return Figure(caption, [trace], layout, wide)

@@ -15,4 +15,4 @@ def stacked(parts: Iterable[tuple[str, Header, pl.DataFrame]]) -> pl.DataFrame:
         )
         for device, target, table in parts
     ]
-    return pl.concat(labelled, how="vertical_relaxed")
+    return pl.concat(labelled, how="diagonal_relaxed")

@@ -1,0 +1,101 @@
+"""The US standards and EPA's tiers as Zimmerman et al. (2018) apply them, to the test rows of each model."""
+
+import numpy as np
+import polars as pl
+
+from aqcal.arrays import Floats
+from aqcal.quantities import US_CELSIUS, label
+from aqcal.recipes.pieces import Comparisons
+from aqcal.records.clock import HOUR
+from aqcal.report import figures
+from aqcal.report.blocks import Block, Section, Table
+from aqcal.scoring.comparison import Comparison
+from aqcal.scoring.metrics import paired
+from aqcal.scoring.regression import fit_line
+from aqcal.scoring.standards.design_values import hourly_daily_maxima, ozone_daily_maxima, ranked_percentile
+from aqcal.scoring.standards.guidebook import TIERS, error_bounds
+from aqcal.scoring.standards.thresholds import thresholds
+from aqcal.scoring.standards.verdicts import status_of
+
+_NUMERALS = {number: title.partition(",")[0] for number, title in TIERS.items()}
+
+
+def naaqs_section(models: Comparisons) -> Section:
+    """Daily maxima of O3 (8 hours) and NO2 (1 hour) against the reference's, by model."""
+    blocks: list[Block] = []
+    rows = []
+    for gas, statistic in (("o3", "daily maximum 8-hour O3"), ("no2", "daily maximum 1-hour NO2")):
+        for model, comparisons in models.items():
+            days = [_daily_maxima(c) for c in comparisons if c.target.name == gas and c.can_give(HOUR)]
+            y, x = np.concatenate(days, axis=1) if days else np.empty((2, 0))
+            if not len(x):
+                continue
+            line = fit_line(y, x)
+            rows.append(
+                {"pollutant": gas, "model": model, "days": len(x), "slope": line.slope}
+                | dict(zip(("slope from (95%)", "slope to (95%)"), line.slope_interval(), strict=True))
+                | {"Sensor's 98th percentile (ppb)": ranked_percentile(y, 98)}
+                | {"Reference's 98th percentile (ppb)": ranked_percentile(x, 98)}
+            )
+            blocks.append(
+                figures.scatter(f"{model}: {statistic}", x, y, x_title="Reference (ppb)", y_title=f"{model} (ppb)")
+            )
+    caption = (
+        "Daily maxima in the form of the US standards (O3 over 8 hours, NO2 over 1 hour) in local standard time, "
+        "over all units' valid test days. Sensor data cannot establish attainment."
+    )
+    table = Table("naaqs_by_model", caption, pl.DataFrame(rows).fill_nan(None))
+    return Section(
+        "US air quality standards", [table, *blocks] if rows else ["There is no complete test day of O3 or NO2."]
+    )
+
+
+def tier_section(models: Comparisons) -> Section:
+    """EPA's precision and bias errors by pollutant and model, with the tiers they meet."""
+    rows = [
+        {"pollutant": c.target.name, "model": model, "device": c.device, "n": found.n, "left_out": found.dropped}
+        | {"precision_error (%)": found.precision, "bias_error (%)": found.bias}
+        for model, comparisons in models.items()
+        for c in comparisons
+        for found in [error_bounds(c.sensor, c.reference)]
+    ]
+    title, errors = "Precision, bias and EPA's tiers", ["precision_error (%)", "bias_error (%)"]
+    if not rows:
+        return Section(title, ["There are no test rows."])
+    units, table = pl.DataFrame(rows).fill_nan(None), thresholds()
+    medians = units.group_by("pollutant", "model", maintain_order=True).agg(pl.col(errors).median())
+    verdicts = [
+        row
+        | {
+            numeral: status_of(np.max(np.array([row[name] for name in errors], dtype=float)), below=table[key].value)
+            for number, numeral in _NUMERALS.items()
+            if (key := f"guidebook.{row['pollutant']}.tier{number}_error") in table
+        }
+        for row in medians.to_dicts()
+    ]
+    lines = {"Tier I": 1, "Tiers II, IV": 4, "Tier III": 3}
+    boxes = [
+        figures.boxes(
+            f"{name} error over the units",
+            [label(pollutant) for pollutant in units["pollutant"]],
+            units[column],
+            value_title=f"{name} error (%)",
+            groups=units["model"],
+            levels={text: table[f"guidebook.o3.tier{number}_error"].value for text, number in lines.items()},
+        )
+        for name, column in zip(("Precision", "Bias"), errors, strict=True)
+    ]
+    caption = (
+        f"Both errors of the median unit must be under a tier's limit ({'; '.join(TIERS.values())}). Only the limits "
+        "of III and IV, and of V for O3, are confirmed. Completeness is not judged here."
+    )
+    by_unit = Table("error_bounds", "Each unit. Pairs with a reference at or below zero are left out.", units)
+    return Section(title, [Table("tiers", caption, pl.DataFrame(verdicts, infer_schema_length=None)), *boxes, by_unit])
+
+
+def _daily_maxima(comparison: Comparison) -> tuple[Floats, Floats]:
+    """The sensor's and the reference's, on the days when both are valid. [ppb]"""
+    own, reference = comparison.converted("ppb", US_CELSIUS).days
+    if comparison.target.name == "o3":
+        return paired(ozone_daily_maxima(own)[0], ozone_daily_maxima(reference)[0])
+    return paired(hourly_daily_maxima(own), hourly_daily_maxima(reference))
