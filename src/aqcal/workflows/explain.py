@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from aqcal.analysis.explain.explanation import Explanation, explain_entry
+from aqcal.analysis.stacking import stacked
 from aqcal.arrays import Floats
 from aqcal.errors import InputError
 from aqcal.files import PathName
@@ -18,16 +19,19 @@ from aqcal.quantities import label
 from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.signals import Signals
 from aqcal.records.table import for_output
-from aqcal.workflows.choice import pollutants_in
-from aqcal.workflows.deployment import Deployment, ModelSource, deploy
+from aqcal.report.text import listing, subject_of
+from aqcal.workflows.choice import names_in, pollutants_in
+from aqcal.workflows.deployment import Deployment, deploy
 from aqcal.workflows.inputs import Failure
+from aqcal.workflows.model_source import ModelSource
 from aqcal.workflows.result import Result
-from aqcal.workflows.stacking import stacked
 from aqcal.workflows.stations import station_feed
 
 if TYPE_CHECKING:
     from aqcal.report.blocks import Page
 
+MOST_OF_NETWORK = 24
+"""Sensors of a network that are explained unasked. Each takes about a second, and a network may have thousands."""
 _LEADING = 3  # signals printed for each model
 
 
@@ -38,6 +42,7 @@ def explain(
     *,
     output: PathName | None = None,
     pollutant: Sequence[str] | None = None,
+    only: Sequence[str] | None = None,
     rows: int = 200,
     exact: bool = False,
     stations: Sources | None = None,
@@ -67,6 +72,8 @@ def explain(
         Folder for summary.json, report.html and the tables.
     pollutant
         Explain only these pollutants.
+    only
+        Explain only these devices, or "all". By default all, but at most 24 of a network's sensors.
     rows
         How many rows get SHAP values: 200 by default.
     exact
@@ -103,12 +110,14 @@ def explain(
         settings=set,
         options=reading,
     )
-    entries = _chosen_entries(deployment, pollutants_in(pollutant), pooled)
+    devices, remarks = _chosen_devices(deployment, names_in(only))
+    entries = _chosen_entries(deployment, devices, pollutants_in(pollutant), pooled)
     feed = station_feed(deployment, stations, sites, reading)
-    deployment = replace(deployment, paths=[*deployment.paths, *feed.paths], notes=[*deployment.notes, *feed.notes])
+    notes = [*deployment.notes, *feed.notes, *remarks]
+    deployment = replace(deployment, paths=[*deployment.paths, *feed.paths], notes=notes)
 
     def jobs() -> Iterator[tuple[Entry, Signals, Floats]]:
-        for means in deployment.signals():
+        for means in filter(lambda means: means.device in entries, deployment.signals()):
             signals = deployment.log.without_excluded(feed(means))[0]
             for entry in entries[signals.device]:
                 yield entry, signals, deployment.truth(signals, entry.model.target)
@@ -119,7 +128,7 @@ def explain(
         try:
             return explain_entry(entry, signals, wanted, truth, count=rows, exact=exact)
         except InputError as error:
-            where = f"{label(name)}{f' of {signals.device}' if signals.device else ''} in {deployment.dataset.label}"
+            where = f"{subject_of(name, signals.device)} in {deployment.dataset.label}"
             return Failure(signals.device, name, InputError(f"{where}: {error}"))
 
     outcomes = list(track(each(run, jobs()), "Explaining", sum(map(len, entries.values()))))
@@ -129,7 +138,25 @@ def explain(
     return result
 
 
-def _chosen_entries(deployment: Deployment, pollutants: Sequence[str], pooled: bool) -> dict[str, list[Entry]]:
+def _chosen_devices(deployment: Deployment, asked: Sequence[str]) -> tuple[Sequence[str], list[str]]:
+    """The devices to explain, and a note if they are a sample. The others still serve as neighbours."""
+    devices = deployment.dataset.devices
+    if unknown := [name for name in asked if name not in (*devices, "all")]:
+        raise InputError(
+            f"{deployment.dataset.label} holds no device {listing(unknown)}. For --only, choose from: "
+            f"{listing([name or 'one with no name' for name in devices], most=10)}."
+        )
+    if asked and set(asked) <= set(devices):
+        return asked, []
+    if asked or not deployment.calibration.contents.stations or len(devices) <= MOST_OF_NETWORK:
+        return devices, []
+    note = f"{MOST_OF_NETWORK} of the {len(devices):,} sensors were chosen. Pass --only with other names, or all."
+    return [devices[turn * len(devices) // MOST_OF_NETWORK] for turn in range(MOST_OF_NETWORK)], [note]
+
+
+def _chosen_entries(
+    deployment: Deployment, devices: Sequence[str], pollutants: Sequence[str], pooled: bool
+) -> dict[str, list[Entry]]:
     deployment.require_known_devices(pooled=pooled)
     entries = {
         device: [
@@ -137,7 +164,7 @@ def _chosen_entries(deployment: Deployment, pollutants: Sequence[str], pooled: b
             for entry in deployment.entries_for(device, pooled=pooled)
             if not pollutants or entry.model.target.name in pollutants
         ]
-        for device in deployment.dataset.devices
+        for device in devices
     }
     chosen = [entry for served in entries.values() for entry in served]
     if not chosen or {*pollutants} - {entry.model.target.name for entry in chosen}:

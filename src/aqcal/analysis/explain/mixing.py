@@ -11,12 +11,13 @@ from aqcal.formula import build as f
 from aqcal.formula.evaluate import Program, look_back
 from aqcal.formula.graph import inputs, rewrite, walk
 from aqcal.formula.operations import BY_COLUMN, LOOK_BACK
+from aqcal.prepare.stations import from_stations
 from aqcal.records.signals import Signals
 
 CLOCK = "time"
 """The player for whatever a model reads from the clock: the hour, the weekday or the sensor's age."""
 LEVEL = "tracked level"
-"""The player for a slow level that a model tracks from many signals at once, as a network model does."""
+"""The player for a slow level that a model tracks from several signals at once, as a network model does."""
 _OVERHEAD = 20  # the work of laying out one mix
 _LONG_MEMORY = 100  # rows
 _ROWS_AT_ONCE = 1 << 17
@@ -118,8 +119,7 @@ class Mixer:
             return self._column(formula, self.players.index(CLOCK))
         if formula.op == "airpls":  # a baseline is drawn through the whole record, so there is no past to splice
             return self._column(formula, self._owners(formula)[0])
-        is_long = formula.op in LOOK_BACK and LOOK_BACK[formula.op](**formula.settings) > _LONG_MEMORY
-        if is_long and len(self._owners(formula)) > 2:  # splicing weeks of every signal would take hours
+        if self._is_level(formula):  # splicing weeks of its signals for every mix would take hours
             self.players += [LEVEL] * (LEVEL not in self.players)
             column = self._column(formula, self.players.index(LEVEL))
             self._shown.setdefault(LEVEL, column)
@@ -131,6 +131,12 @@ class Mixer:
         if not tested:
             return formula
         return f.where(self._column(test, guarded[0] if len(guarded) == 1 else tested[0]), *branches)
+
+    def _is_level(self, formula: Formula) -> bool:
+        """Whether the node is a long memory of more than two players, or of a sensor against its stations."""
+        if formula.op not in LOOK_BACK or LOOK_BACK[formula.op](**formula.settings) <= _LONG_MEMORY:
+            return False
+        return len(self._owners(formula)) > (1 if any(map(from_stations, inputs([formula]))) else 2)
 
     def _column(self, formula: Formula, owner: int) -> Formula:
         name = f"{formula.key.hex()} {owner}"
