@@ -68,6 +68,10 @@ def test_particle_mass_far_below_zero_is_a_code(rows):
     assert [row[1] for row in rows("time,pm25\n2025-03-14T10:00Z,-888\n2025-03-14T11:00Z,-8\n")] == [None, -8]
 
 
+def test_differences_may_be_negative(rows):
+    assert rows("time,delta_rh,RH diff,PM2.5 change\n2025-03-14T10:00Z,-3,-4,-200\n")[0][1:] == (-3, -4, -200)
+
+
 def test_a_zone_object_stands_for_its_name():
     assert parse_zone(ZoneInfo("Asia/Kolkata")) == parse_zone("Asia/Kolkata")
 

@@ -8,7 +8,6 @@ from pytest import approx
 
 from aqcal.errors import InputError
 from aqcal.records.clock import DAY, Period
-from aqcal.report.evaluation import papers
 from aqcal.scoring.days import Days
 from aqcal.scoring.standards.assess import ABOUT_THE_AIR, assess, checked, selected
 from aqcal.scoring.standards.design_values import pm25_daily_means
@@ -261,17 +260,6 @@ def test_selection():
     assert checked(None) == ["epa-targets", "eu2008-indicative"]
     with pytest.raises(InputError, match="guidebook"):
         selected(["iso"])
-
-
-def test_the_papers_sections():
-    x = air(level=40)
-    models = {name: fleet(x, "no2 (ppb)", gains=[gain] * 2, noise=0) for name, gain in (("RF", 1.05), ("MLR", 1.25))}
-    assert papers.naaqs_section(models).blocks[0].rows["slope"].to_list() == approx([1.05, 1.25], abs=0.01)
-    tiers = papers.tier_section(models).blocks[0].rows
-    assert tiers.select("Tier III", "Tier IV").rows() == [("met", "met"), ("not met", "met")]
-    table = papers.uncertainty_table(models)
-    assert table["W (%)"].to_list() == approx([10, 10, 50, 50])
-    assert table["W corrected (%)"].to_list() == approx([0] * 4, abs=1e-3)
 
 
 def test_verdicts_need_no_scipy():

@@ -13,9 +13,11 @@ from aqcal.quantities import PARTICLES, Header
 from aqcal.readers.findings import Findings
 from aqcal.readers.plan import Check, tidy_header
 from aqcal.readers.units import CONVERSIONS
+from aqcal.readers.vocabulary import is_difference
 
 _CODES = (-999, -999.9, -999.99, -9999, -9999.9, -9999.99, -99999, -999999, -(2**31), 2**31 - 1, 2**32 - 1)
 _CONCENTRATION_CODES = (-99, -99.9, -99.99, 9999, 9999.9, 99999, 99999.9, 999999, 65535)
+_POSSIBLE: dict[str, tuple[str, float, float]]
 _POSSIBLE = {"temperature": ("degC", -90, 125), "dewpoint": ("degC", -90, 125), "humidity": ("%", 0, 110)}
 _POSSIBLE |= {"pressure": ("hPa", 300, 1200), "latitude": ("", -90, 90), "longitude": ("", -180, 360)}
 _HUGE = 1e30  # what an overflowed float shows
@@ -74,7 +76,7 @@ def cleaned(
     unit, least, most = _POSSIBLE.get(header.name if header.quantity == "pressure" else header.quantity, (None, 0, 0))
     if header.quantity in PARTICLES:
         unit, least, most = "ug/m3", _LOWEST_MASS, math.inf
-    if unit == header.unit and (low < least or high > most):
+    if unit == header.unit and (low < least or high > most) and not is_difference(header.channel):
         values = blanked(values, ~values.is_between(least, most), "value is impossible", found)
     return header, values
 

@@ -124,6 +124,11 @@ def is_reference(name: str) -> bool:
     return bool(_REFERENCE.search(key_of(name)))
 
 
+def is_difference(name: str) -> bool:
+    """Whether a name says that the column holds a change or a gap, which may have any sign."""
+    return not {"delta", "diff", "difference", "change"}.isdisjoint(name.split("_"))
+
+
 def without_reference(header: Header) -> Header:
     """``no2`` for ``ref_no2``: the header that the column has among the reference's own."""
     plain = header_of(_REFERENCE.sub("", header.name).strip("_"), header.unit)
@@ -154,7 +159,13 @@ def _after_prefix(words: list[str], unit: str) -> Header | None:
     """A pollutant, temperature or humidity that is not the first word. What comes before it joins the channel."""
     for at in range(1, min(len(words), 5)):
         prefix, header = "_".join(words[:at]), _recognised("_".join(words[at:]), unit)
-        if _BOOKKEEPING.search(prefix) or header is None or len(words[at]) < 2 or words[at] in _ONLY_WITH_UNIT:
+        if (
+            _BOOKKEEPING.search(prefix)
+            or is_difference(prefix)
+            or header is None
+            or len(words[at]) < 2
+            or words[at] in _ONLY_WITH_UNIT
+        ):
             continue
         if header.quantity in (*POLLUTANTS, "temperature", "humidity"):
             return Header(f"{header.name}_{prefix}", header.unit)

@@ -42,7 +42,7 @@ class Changes:
         x = np.column_stack([_standardised_changes(column) for column in signals.columns.values()])
         y = _standardised_changes(truth)
         weather = np.array([Header.parse(name).quantity in WEATHER for name in signals.columns])
-        has_x = np.isfinite(x[:, ~weather]).any(axis=1)
+        has_x = np.isfinite(x[:, ~weather]).sum(axis=1) > 0
         return cls(signals, truth, np.nan_to_num(x) * has_x[:, None], np.nan_to_num(y), has_x, np.isfinite(y), weather)
 
     def by_lag(self, lags: Sequence[int], rows: Mask) -> Floats:
@@ -64,7 +64,9 @@ class Changes:
         x, y = self.x[rows][both], self.y[rows][both]
         if len(y) < _FEWEST_ROWS or not y.any():
             return np.nan
-        return float(self._partial(x.T @ x / len(y), (y @ x / len(y))[None], y @ y / len(y), np.array([len(y)]))[0])
+        return float(
+            self._partial(x.T @ x / len(y), (y @ x / len(y))[None], float(y @ y) / len(y), np.array([len(y)]))[0]
+        )
 
     def _partial(self, gram: Floats, products: Floats, variance: float, pairs: np.ndarray) -> Floats:
         def unexplained(columns: Mask) -> Floats:
@@ -157,7 +159,9 @@ def _evidence_of_following(change: Changes, row: int) -> Floats:
 
 
 def _has_left(change: Changes, row: int) -> bool:
-    levels = np.column_stack([np.ones(len(change.y)), *compress(change.signals.columns.values(), change.x.any(axis=0))])
+    levels = np.column_stack(
+        [np.ones(len(change.y)), *compress(change.signals.columns.values(), np.count_nonzero(change.x, axis=0))]
+    )
     known = np.isfinite(levels).all(axis=1) & np.isfinite(change.truth)
     before, after = np.split(np.flatnonzero(known), [known[:row].sum()])
     if min(len(before), len(after)) < _FEWEST_ROWS:

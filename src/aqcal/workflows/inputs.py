@@ -199,7 +199,7 @@ def _cases(
         own = [values for name, values in columns.items() if Header.parse(name).quantity == target.name]
         if not own and (not columns or any(Header.parse(name).quantity == target.name for name in headers)):
             continue  # other devices of the fleet measure this pollutant, but not this one
-        sensing = np.isfinite(own or list(columns.values())).any(axis=0)
+        sensing = np.isfinite(own or list(columns.values())).sum(axis=0) > 0
         truth = colocation.truth(means, target)
         case = Case(Training(replace(signals, columns=columns), target, truth, colocation.zone), {})
         reasons = {

@@ -15,6 +15,7 @@ from aqcal.analysis.drift.correction import standard_error
 from aqcal.analysis.drift.findings import Finding
 from aqcal.analysis.drift.miskell import miskell_findings, moment_match, rolling_match
 from aqcal.analysis.drift.series import ONE_DAY, Pair, Series
+from aqcal.analysis.network.feed import Feed
 from aqcal.analysis.network.stations import Stations
 from aqcal.arrays import Floats, Mask
 from aqcal.formula import evaluate
@@ -22,13 +23,13 @@ from aqcal.models.contract import Prediction, Training
 from aqcal.models.entry import Entry
 from aqcal.models.flags import FAULTS
 from aqcal.prepare.roles import roles_of
+from aqcal.prepare.stations import from_stations
 from aqcal.quantities import Header, conversion_factor
 from aqcal.records.clock import DAY, HOUR, Period
 from aqcal.records.signals import LONGEST_HISTORY, Signals
 from aqcal.workflows.checks import CheckSet
-from aqcal.workflows.deployment import Deployment, from_stations
+from aqcal.workflows.deployment import Deployment
 from aqcal.workflows.fit_summary import raw_reading
-from aqcal.workflows.stations import Feed
 from aqcal.workflows.values import predict_device
 
 _STRAY = 3  # so few periods, long after all others, are a wrong clock

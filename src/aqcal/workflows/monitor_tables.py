@@ -12,6 +12,7 @@ from aqcal.analysis.drift.findings import STATUSES, Finding
 from aqcal.analysis.drift.series import Pair
 from aqcal.files import plain
 from aqcal.records.clock import TIME, instant_text, time_column
+from aqcal.report.tables import without_empty_columns
 from aqcal.scoring.breakdowns import metrics_table
 from aqcal.workflows.deployment import Deployment
 
@@ -194,4 +195,4 @@ def headline(tables: Mapping[str, pl.DataFrame], summary: Mapping[str, Any]) -> 
         rest = f" and {len(names) - 3} more" if len(names) > 3 else ""
         lines.append(f"{', '.join(names[:3]) or 'The sensor'}{rest}: {action}")
     lines += [f"Warning, {row['device'] or row['pollutant']}: {row['reason']}" for row in summary["warnings"][:5]]
-    return shown.select(column for column in shown if column.count() and (column != "").any()), lines
+    return without_empty_columns(shown), lines

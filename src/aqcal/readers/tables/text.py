@@ -187,7 +187,7 @@ def _separator(lines: list[str]) -> str:
 
     def score(separator: str) -> float:
         rows = [_split(line, separator)[: limits.COLUMNS] for line in lines]
-        cells = [cell.strip() for row in rows if len(row) > 1 for cell in row]
+        cells = [cell.strip().rstrip(";") for row in rows if len(row) > 1 for cell in row]
         values = [is_number(cell) or is_stamp(cell) for cell in cells]
         mixed = sum(bool(_UNSPLIT.search(cell)) for cell in cells)
         return sum(values) - 2 * mixed + len(cells) / 100
