@@ -72,6 +72,12 @@ def test_differences_may_be_negative(rows):
     assert rows("time,delta_rh,RH diff,PM2.5 change\n2025-03-14T10:00Z,-3,-4,-200\n")[0][1:] == (-3, -4, -200)
 
 
+@pytest.mark.parametrize("top", [",NO2,NO2,O3,O3", ",NO2,,O3,"])
+def test_a_heading_above_two_electrodes(save, top):
+    dataset = read(save(f"{top}\ntime,WE,AE,WE,AE\n2025-03-14T10:00Z,1,2,3,4\n"))
+    assert dataset.columns == ["no2_we", "no2_ae", "o3_we", "o3_ae"]
+
+
 def test_a_zone_object_stands_for_its_name():
     assert parse_zone(ZoneInfo("Asia/Kolkata")) == parse_zone("Asia/Kolkata")
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 import polars as pl
@@ -88,6 +88,8 @@ def find_head(rows: Sequence[Sequence[str | None]]) -> Head:
     if anchor < len(names) and not names[anchor]:  # the time column may be named in another header row
         spare = [row[anchor] for row in below if anchor < len(row) and row[anchor]]
         names = (*names[:anchor], *(spare[-1:] or [""]), *names[anchor + 1 :])
+    if len(others := [row for row in below if row and row is not units]) == 1:
+        names = _with_subheadings(names, others[0])
     padded = tuple(unit_of(cell) for cell in (*units, *[""] * len(names))[: len(names)])
     return Head(names, padded, (*grid[:best], *below), sample, first)
 
@@ -193,6 +195,17 @@ def _is_units(row: Row) -> bool:
 def _has_readings(row: Row, anchor: int) -> bool:
     """Whether a row under the header is data with a broken stamp, which must be counted and not skipped."""
     return anchor < len(row) and bool(re.match(r"\d", row[anchor])) and any(map(is_number, row))
+
+
+def _with_subheadings(names: Row, lower: Row) -> Row:
+    """A heading that spans several columns, joined with the words below it if those tell the columns apart."""
+    spans = list(accumulate(names, lambda left, name: name or left))
+    if len(lower) != len(names) or len(set(zip(spans, lower, strict=True))) < len(names):
+        return names
+    return tuple(
+        f"{span} {word}".strip() if spans.count(span) > 1 else name
+        for name, span, word in zip(names, spans, lower, strict=True)
+    )
 
 
 def _aligned(names: Row, fields: int, sample: tuple[Row, ...], anchor: int) -> Row:
