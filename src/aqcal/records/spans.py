@@ -18,6 +18,12 @@ def runs(rows: Mask) -> list[slice]:
     return [slice(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True)]
 
 
+def extent(rows: Mask) -> slice:
+    """From the first true row to the last; empty if there is none."""
+    known = np.flatnonzero(rows)
+    return slice(int(known[0]), int(known[-1]) + 1) if len(known) else slice(0, 0)
+
+
 def spans_of(times: Times, period: Period) -> tuple[Span, ...]:
     """The fewest spans that hold exactly the periods with these sorted starts."""
     if not len(times):
