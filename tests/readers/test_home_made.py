@@ -78,6 +78,11 @@ def test_a_heading_above_two_electrodes(save, top):
     assert dataset.columns == ["no2_we", "no2_ae", "o3_we", "o3_ae"]
 
 
+def test_a_reference_format_keeps_plain_names_beside_an_added_column(save):
+    path = save("date,Ref.Lat,Remark,Ref.CO_ppm\n2025-03-14 10:00,45.8,calm,0.7\n")
+    assert "co (ppm)" in read(path, timezone="UTC").columns
+
+
 def test_a_zone_object_stands_for_its_name():
     assert parse_zone(ZoneInfo("Asia/Kolkata")) == parse_zone("Asia/Kolkata")
 

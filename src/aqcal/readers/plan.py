@@ -241,7 +241,9 @@ def _in_context(
         for at in unnamed:
             if re.match(r"pm10(?:_|$)", key_of(head.names[at])):
                 headers[at] = Header(headers[at].name.replace("pm10", "pm1", 1), headers[at].unit)
-    if naming.request.role == "reference" or all(is_reference(header.name) for header in headers.values()):
+    if "reference" in (naming.request.role, naming.format.role) or all(
+        is_reference(header.name) for header in headers.values()
+    ):
         plain = {at: without_reference(header) for at, header in headers.items()}
         names = [header.name for header in plain.values()]
         for at in unnamed:  # two instruments for one pollutant keep the names that tell them apart

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import polars as pl
@@ -199,7 +199,7 @@ def _has_readings(row: Row, anchor: int) -> bool:
 
 def _with_subheadings(names: Row, lower: Row) -> Row:
     """A heading that spans several columns, joined with the words below it if those tell the columns apart."""
-    spans = list(accumulate(names, lambda left, name: name or left))
+    spans = [next(filter(None, names[at::-1]), "") for at in range(len(names))]
     if len(lower) != len(names) or len(set(zip(spans, lower, strict=True))) < len(names):
         return names
     return tuple(
