@@ -113,6 +113,13 @@ def test_zero_in_clean_air_is_no_fault(models, name):
     assert not any(found.flags[flag][rows].any() for flag in FAULTS if flag in found.flags)
 
 
+def test_a_count_may_rest_at_zero_in_clean_air_but_not_for_ever():
+    unit = replace(TWINS, signals=signals_of({"pulses": (40 * (TWINS.truth - 5)).clip(0).round()}))
+    found = learn(unit.training).model.predict(unit.with_values(LASTING, {"pulses": 0.0}).signals)
+    assert (found.value[800:872] < 6).all()
+    assert "dead" in raised(found, settled(LASTING))
+
+
 def test_a_gas_signal_that_hardly_moves_is_flagged_but_kept(models):
     blocked = {header: np.random.default_rng(0).normal(GAS[header][800], 0.01, 200) for header in (WE, AUX)}
     found = models["gas"].predict(GAS.with_values(LASTING, blocked).signals)

@@ -6,7 +6,21 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from default_units import AUX, COLOCATED, FIELD, OZONE, WE, A, B, gas_unit, particle_unit, raised, signals_of, width
+from default_units import (
+    AUX,
+    COLOCATED,
+    FIELD,
+    OZONE,
+    WE,
+    A,
+    B,
+    gas_unit,
+    particle_unit,
+    raised,
+    signals_of,
+    wander,
+    width,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -139,6 +153,46 @@ def test_a_metal_oxide_is_read_on_a_log_scale(header):
     truth = np.linspace(10, 100, 1200)[np.random.default_rng(0).permutation(1200)]
     unit = replace(GAS, signals=signals_of({header: 20 * np.exp(truth / 30)}), target=Header("o3", "ppb"), truth=truth)
     assert unit.error(evaluate(learn(unit.training).model.equation, unit.signals)) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("header", "respond"),
+    [("no2_raw (kohm)", lambda x: 900 * x**-0.6), ("no2_raw", lambda x: 1023 / (1 + 15 * x**-0.6))],
+    ids=["falling resistance", "voltage divider"],
+)
+def test_a_curved_response_is_straightened_and_stays_in_order_beyond_its_range(header, respond):
+    unit = replace(GAS, signals=signals_of({header: respond(GAS.truth)}))
+    equation = learn(unit.training).model.equation
+    assert unit.error(evaluate(equation, unit.signals)) < 0.4
+    far = evaluate(equation, signals_of({header: respond(np.linspace(40, 400, 500))}))
+    assert (np.diff(far[48:]) > 0).all()
+    assert far.max() < 400
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("unit", [GAS, PARTICLES], ids=["gas", "particles"])
+def test_a_slow_column_that_says_nothing_is_not_read(unit, seed):
+    pressure = {"pressure (hPa)": 1010 + 8 * wander(np.random.default_rng(100 + seed), 1200, 70)}
+    model = learn(replace(unit, signals=unit.signals.with_columns(pressure)).training).model
+    assert model.facts["unused_signals"] == list(pressure)
+
+
+def co2_unit():
+    """An infrared cell, which counts molecules and so follows the air's pressure."""
+    rng = np.random.default_rng(0)
+    truth, pressure = 410 + GAS.truth, 1010 + 8 * wander(rng, 1200, 70)
+    columns = {"co2 (ppm)": rng.normal(truth * pressure / 1000, 1), "pressure (hPa)": pressure}
+    return replace(GAS, signals=signals_of(columns), target=Header("co2", "ppm"), truth=truth)
+
+
+def test_a_slow_column_that_matters_is_read():
+    assert "pressure (hPa)" in learn(co2_unit().training).model.inputs
+
+
+def test_a_high_background_does_not_swell_the_stated_error():
+    unit = co2_unit()
+    model = learn(unit.training).model
+    assert 1 < model.facts["mae"] / unit.error(model.predict(unit.signals).value) < 2
 
 
 @pytest.mark.parametrize("step", [timedelta(minutes=1), timedelta(minutes=15), timedelta(days=1)])

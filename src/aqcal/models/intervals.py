@@ -65,7 +65,9 @@ class ErrorModel:
         base, per_level = (1 - share) * mean, share * mean / max(float(levels.mean()), typical / 2)
         ratio = max(_LEAST_RATIO, float(np.quantile(errors / (base + per_level * levels), COVERAGE)))
         recent = (mean + float(errors[len(errors) // 2 :].mean())) / 2  # a sensor settles in, or starts to fail
-        field = math.hypot(recent * math.sqrt(1 + added_variance), LEAST_DRIFT * typical)
+        # A background far above the swings, such as CO2's 400 ppm, is no measure of how far the sensor can drift.
+        drift = LEAST_DRIFT * min(typical, 2 * float(truth.mean() - truth.min()))
+        field = math.hypot(recent * math.sqrt(1 + added_variance), drift)
         return cls(base, per_level, ratio, mean, max(mean, field))
 
     def held_out(self, held: Floats) -> Prediction:

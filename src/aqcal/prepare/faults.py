@@ -123,7 +123,7 @@ def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
             "saturated": f.any_of([abs(x - scale) < 0.005 for scale in FULL_SCALES])
             | (f.where(x > jump, abs(x - f.lag(x)), 1) < 1e-6),
             "stuck": resting & (x > CLEAN_AIR),
-            "dead": _throughout(x, "max", 4 * DAY, step) <= 0,
+            "dead": _long_at_zero(x, step),
             "spike": x > f.maximum(10 * lowest, jump),
         }
     if parsed.quantity == "humidity":  # fog and rain hold some sensors at the top for a day or two
@@ -132,13 +132,21 @@ def _column_tests(header: str, habit: Habit, step: timedelta) -> Tests:
     margin = 15.0 if parsed.quantity == "temperature" else _SPIKE_SPANS * habit.span
     tests["spike"] = (swing > margin) & _outside(x, habit.low - margin, habit.high + margin)
     tests["stuck"] = resting & (x > max(habit.low, 0)) if parsed.is_concentration else resting
-    if not parsed.is_concentration and parsed.quantity != "temperature" and habit.low > 2 * habit.span:
+    if parsed.is_concentration or parsed.quantity == "temperature":
+        return tests
+    if habit.low > 2 * habit.span:
         tests["dead"] = x < 0.05 * habit.low  # it has lost the offset that its electronics add
+    elif habit.low == 0:  # a count, for which zero is clean air
+        tests |= {"stuck": resting & (x > 0), "dead": _long_at_zero(x, step)}
     return tests
 
 
 def _outside(x: Formula, low: float, high: float) -> Formula:
     return (x < low) | (x > high)
+
+
+def _long_at_zero(x: Formula, step: timedelta) -> Formula:
+    return _throughout(x, "max", 4 * DAY, step) <= 0
 
 
 def _throughout(x: Formula, end: Literal["min", "max"], duration: timedelta, step: timedelta) -> Formula:

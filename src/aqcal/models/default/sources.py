@@ -9,16 +9,15 @@ from aqcal.arrays import Floats, Mask
 from aqcal.errors import InputError
 from aqcal.formula import matrix
 from aqcal.models.contract import Training
+from aqcal.models.default.bending import straightened
 from aqcal.models.default.merging import Candidate, correlation, merge, varies
-from aqcal.models.regression import ordinary
+from aqcal.models.default.screening import relevance, telling
 from aqcal.models.validation import FEWEST_PAIRS, require_pairs
 from aqcal.prepare.faults import Tests, fault_tests, healthy
 from aqcal.prepare.features import Role, Source
 from aqcal.prepare.roles import Cell, Twins, roles_of
 from aqcal.quantities import Header, label
 
-MOST_OTHERS = 6
-"""So many side channels are read, the most telling first, which keeps the model small."""
 _LEAST_SHARE = {"weather": 0.3, "other": 0.7}  # of the rows, that must be left if the source is read
 
 
@@ -56,17 +55,18 @@ def select(training: Training) -> Selection:
             f"must vary, free of faults, over at least {FEWEST_PAIRS} periods that have a reference value. "
             "Check that the sensor was running, or choose its columns with --signals."
         )
+    conditions = [found.values for found in weather]
     if named:
         own = next(found for found in named if 2 * _count(found) >= max(map(_count, named)))
     else:
-        own = max(others, key=lambda found: _relevance(found, weather, truth))
+        own = max(others, key=lambda found: relevance(found.values, conditions, truth))
     others = [found for found in named + others if found is not own]
-    others.sort(key=lambda found: -_relevance(found, [own, *weather], truth))
-    sides, complete = _affordable(own, weather + others[:MOST_OTHERS])
-    sources = [own.source._replace(role="own"), *sides]
+    sides, complete = _affordable(own, weather + telling(others, own, conditions, training))
     rows = paired.copy()
     rows[paired] = complete
     require_pairs(training.only(rows))
+    first = own.source if own.source.is_mass else straightened(own, sides, truth, complete)
+    sources = [first._replace(role="own"), *(side.source for side in sides)]
     return Selection(sources, {header: tests[header] for source in sources for header in source.headers}, rows)
 
 
@@ -102,21 +102,13 @@ def _following(cells: Sequence[Cell], training: Training) -> list[Cell]:
     return [cell for cell, fit in zip(cells, fits, strict=True) if abs(best) <= 0.5 or fit / best >= 0.5]
 
 
-def _relevance(found: Candidate, known: Sequence[Candidate], truth: Floats) -> float:
-    """How closely a source follows the reference once the known ones are allowed for: the partial correlation."""
-    rows = np.isfinite(found.values)
-    given = np.nan_to_num(np.column_stack([np.zeros(len(truth)), *(other.values for other in known)])[rows])
-    left = [y - given @ ordinary(given, y).weights for y in (found.values[rows], truth[rows])]
-    return abs(correlation(*left)) * rows.mean()
-
-
-def _affordable(own: Candidate, sides: Sequence[Candidate]) -> tuple[list[Source], Mask]:
+def _affordable(own: Candidate, sides: Sequence[Candidate]) -> tuple[list[Candidate], Mask]:
     """The side sources, in order, whose gaps do not cost too many rows; and the rows that are left."""
     kept, rows = [], np.isfinite(own.values)
-    for source, values in sides:
-        left = rows & np.isfinite(values)
-        needed = _LEAST_SHARE["weather" if source.is_weather else "other"] * rows.sum()
-        if left.sum() >= needed and varies(values[left]):
-            kept.append(source)
+    for side in sides:
+        left = rows & np.isfinite(side.values)
+        needed = _LEAST_SHARE["weather" if side.source.is_weather else "other"] * rows.sum()
+        if left.sum() >= needed and varies(side.values[left]):
+            kept.append(side)
             rows = left
     return kept, rows
