@@ -1,7 +1,8 @@
 """The fleet's shared model, on simulated units."""
 
 import numpy as np
-from default_units import FIELD, HUMIDITY, OZONE, WE, gas_unit, width
+import pytest
+from default_units import FIELD, HUMIDITY, OZONE, WE, A, B, gas_unit, particle_unit, width
 
 from aqcal.models.default import learn, learn_pooled, lent
 
@@ -32,9 +33,18 @@ def test_one_unit_is_marked_unvalidated_and_gets_a_wider_interval():
         assert width(model.predict(unit.signals)) > 1.5 * width(own.predict(unit.signals))
 
 
-def test_one_units_model_allows_for_another_units_zero():
-    other = gas_unit(1, offset=6)  # about 20 ppb
-    found = lent(learn(gas_unit().training).model).predict(other.signals)
+@pytest.mark.parametrize("header", [WE, "no2 (ppb)"])
+def test_one_units_model_allows_for_another_units_zero(header):
+    unit, other = (found.with_headers({WE: header}) for found in (gas_unit(), gas_unit(1, offset=6)))  # about 20 ppb
+    found = lent(learn(unit.training).model).predict(other.signals)
+    assert np.mean((found.low <= other.truth) & (other.truth <= found.high)) > 0.9
+
+
+@pytest.mark.parametrize("gain", [0.6, 1.7])
+def test_one_counters_model_allows_for_another_counters_gain(gain):
+    other = particle_unit(1)
+    other = other.with_values(slice(None), {header: gain * other[header] for header in (A, B)})
+    found = lent(learn(particle_unit().training).model).predict(other.signals)
     assert np.mean((found.low <= other.truth) & (other.truth <= found.high)) > 0.9
 
 

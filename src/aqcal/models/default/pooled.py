@@ -12,7 +12,7 @@ from aqcal.models.contract import Model, Training
 from aqcal.models.default.design import Design
 from aqcal.models.default.learning import FOLDS, learn, validated_fit
 from aqcal.models.default.sources import select
-from aqcal.quantities import Header
+from aqcal.prepare.roles import Cell
 from aqcal.records.clock import DAY
 from aqcal.records.signals import Signals
 from aqcal.scoring.splits import Split
@@ -23,6 +23,8 @@ UNSEEN_UNIT = 1.25
 """A factor on errors from leaving units out, since the units left out shared their weeks with the rest."""
 UNVALIDATED = 2.0
 """A factor on one unit's errors, where no second unit shows how much units differ. It is a guess."""
+UNKNOWN_GAIN = 2.0
+"""The factor by which another optical counter may read higher or lower. Two units in Kampala differ by 1.7."""
 _MOST_ROWS = 6_000
 _PAUSE = 2 * DAY  # empty rows between units, over which the terms forget the unit before
 
@@ -49,12 +51,18 @@ def learn_pooled(trainings: Sequence[Training]) -> Model:
 def lent(model: Model) -> Model:
     """One unit's own model as the pooled one, with a wider interval and marked unvalidated. It costs no fit.
 
-    Raw signals have a zero of their own in every unit, so for them the interval also spans the co-location's range.
+    Optical counters share a zero but not a gain, so for them the interval also allows for `UNKNOWN_GAIN`. Any other
+    signal has a zero of its own in every unit, so its interval also spans the co-location's range.
     """
     low, high = model.facts.get("ranges", {}).get(str(model.target), (0, 0))
-    own = model.facts.get("own_signals", model.inputs)
-    is_raw = not any(Header.parse(header).is_concentration for header in own)
-    return _widened(model, UNVALIDATED, high - low if is_raw else 0, validated=False, units=1)
+    if not any(Cell(header).is_particle_mass for header in model.facts.get("own_signals", model.inputs)):
+        return _widened(model, UNVALIDATED, high - low, validated=False, units=1)
+    wide = _widened(model, UNVALIDATED, validated=False, units=1)
+    return replace(
+        wide,
+        low=f.minimum(wide.low, model.low / UNKNOWN_GAIN),
+        high=f.maximum(wide.high, model.high * UNKNOWN_GAIN),
+    )
 
 
 def _widened(model: Model, factor: float, extra: float = 0, **facts: object) -> Model:
