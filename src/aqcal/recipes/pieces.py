@@ -115,9 +115,3 @@ def comparison(training: Training, values: Floats) -> Comparison:
     """A model's values beside the reference, on the rows where it has one, for the standards to judge."""
     signals, truth = training.signals, np.where(np.isfinite(values), training.truth, np.nan)
     return Comparison(signals.device, training.target, signals.period, signals.time, values, truth, training.zone)
-
-
-def span_of(values: Floats) -> slice:
-    """The rows from the first value to the last."""
-    known = np.flatnonzero(np.isfinite(values))
-    return slice(int(known[0]), int(known[-1]) + 1) if len(known) else slice(0, 0)

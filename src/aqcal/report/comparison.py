@@ -11,6 +11,7 @@ from aqcal.quantities import label
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Page, Section, Table, Verdict
 from aqcal.report.figures import style
+from aqcal.report.inputs import dropped_rows
 from aqcal.report.text import count, listing, number, subject_of
 
 MOST_SHOWN = 24
@@ -167,8 +168,7 @@ def _method(facts: Mapping[str, Any]) -> Section:
         *(f"Not compared: {failure['reason']}" for failure in facts["failed"]),
         *(
             f"Dropped while reading the {side}: {count(rows, 'row')}, {reason}."
-            for side, reasons in facts["dropped"].items()
-            for reason, rows in reasons.items()
+            for side, reason, rows in dropped_rows(facts)
         ),
     ]
     if facts["unpaired"]:

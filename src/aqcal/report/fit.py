@@ -22,6 +22,7 @@ from aqcal.report.fit_verdict import (
     target_of,
     trusted_range,
 )
+from aqcal.report.inputs import dropped_rows, input_files
 from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, heading, listing
 
@@ -58,7 +59,7 @@ def calibration_page(summary: Mapping[str, Any], evidence: Sequence[HeldOut], ex
         *([standards_section(summary["standards"])] if "standards" in summary else []),
         *extra,
         Section("Rows left out", [_dropped(summary), *summary.get("notes", [])]),
-        Section("How this was made", _provenance(summary.get("provenance", {})), folded=True),
+        Section("How this was made", _provenance(summary), folded=True),
     ]
     return Page("Calibration report", _subtitle(summary), [section for section in sections if section.blocks])
 
@@ -168,9 +169,7 @@ def _figures(held: HeldOut, target: Header, zone: str | None) -> list[Figure]:
 def _dropped(summary: Mapping[str, Any]) -> Table:
     rows = [
         {"stage": f"reading the {side}", "device": None, "pollutant": None, "reason": reason, "rows": amount}
-        for side, reasons in summary.get("dropped", {}).items()
-        if isinstance(reasons, Mapping)
-        for reason, amount in reasons.items()
+        for side, reason, amount in dropped_rows(summary)
     ]
     rows += [
         {"stage": "fitting", "device": line["device"], "pollutant": line["pollutant"], "reason": reason, "rows": amount}
@@ -180,8 +179,8 @@ def _dropped(summary: Mapping[str, Any]) -> Table:
     return _table("dropped", "By reason. Reading counts the rows of the files, and fitting counts means.", rows)
 
 
-def _provenance(provenance: Mapping[str, Any]) -> list[Block]:
-    options = [{"option": name, "value": str(value)} for name, value in provenance.get("options", {}).items()]
-    inputs = [{"file": file["name"], "SHA-256": file["sha256"]} for file in provenance.get("inputs", [])]
-    tables = [_table("inputs", "Input files", inputs), _table("options", "Options", options)]
+def _provenance(summary: Mapping[str, Any]) -> list[Block]:
+    given = summary.get("provenance", {}).get("options", {})
+    options = [{"option": name, "value": str(value)} for name, value in given.items()]
+    tables = [Table("inputs", "Input files", input_files(summary)), _table("options", "Options", options)]
     return [table for table in tables if table.rows.height]

@@ -12,6 +12,7 @@ from aqcal.analysis.drift.findings import EVIDENCE, STATUSES
 from aqcal.quantities import label
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Page, Section, Table, Tone, Verdict
+from aqcal.report.inputs import dropped_rows
 from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, listing
 
@@ -215,5 +216,5 @@ def _every_test(summary: Mapping[str, Any], tables: Tables) -> Iterator[Block]:
     columns = ("device", "pollutant", "evidence", "test", "outcome", "since", "until", "reason")
     yield Table("findings", "Every finding, cleared alarms included.", _shown(tables["findings"], *columns))
     yield from summary["notes"]
-    for side, reasons in summary["dropped"].items():
-        yield from (f"Left out of the {side} files: {number:,} × {reason}." for reason, number in reasons.items())
+    for side, reason, rows in dropped_rows(summary):
+        yield f"Left out of the {side} files: {rows:,} × {reason}."

@@ -13,6 +13,7 @@ from aqcal.report.figures.curves import time_series
 from aqcal.report.figures.groups import bars
 from aqcal.report.figures.network_map import network_map
 from aqcal.report.figures.style import colour
+from aqcal.report.inputs import dropped_rows
 from aqcal.report.tables import without_empty_columns
 from aqcal.report.text import count, listing, number
 
@@ -97,11 +98,7 @@ def left_out_blocks(summary: Mapping[str, Any], target: Header) -> list[Block]:
 
 def reading_section(summary: Mapping[str, Any]) -> Section:
     """What was read, and what was dropped on the way."""
-    dropped = [
-        {"files": side, "reason": reason, "rows": rows}
-        for side, reasons in summary["dropped"].items()
-        for reason, rows in reasons.items()
-    ]
+    dropped = [{"files": side, "reason": reason, "rows": rows} for side, reason, rows in dropped_rows(summary)]
     blocks: list[Block] = [*summary["notes"]]
     blocks.append(
         Table("dropped", "Dropped while reading.", pl.DataFrame(dropped))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aqcal.prepare.roles import roles_of
+from aqcal.records.spans import extent
 from aqcal.report.blocks import Page, Section
 from aqcal.report.fit import HeldOut, calibration_page
 from aqcal.workflows.fit_summary import raw_reading
@@ -21,8 +22,7 @@ def fit_page(summary: Mapping[str, Any], fitted: Sequence["Fitted"] = (), sectio
 
 def _held_out(found: "Fitted") -> HeldOut:
     training, fit = found.training, found.fit
-    used = np.flatnonzero(fit.used)
-    span = slice(used[0], used[-1] + 1)
+    span = extent(fit.used)
     columns = training.signals.columns
     roles = roles_of(list(columns), training.target.name)
     raw = raw_reading(training)

@@ -1,6 +1,6 @@
 """The files that only some users of a recipe have, read and lined up with each device and pollutant."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -50,18 +50,11 @@ class _Reading:
             return None
         self.paths += paths_of(source)
         table = read_intervals(source, **side_table_options(self.colocation.options))
-        if (
-            table.select(pl.col("start").is_null() | pl.col("end").is_null() | (pl.col("end") <= pl.col("start")))
-            .to_series()
-            .any()
-        ):
+        if not (table["start"] < table["end"]).fill_null(False).all():
             raise InputError(f"Every row of {option} needs a start and a later end. Correct {_name(source)}.")
         named = set(table["device"].drop_nulls()) - {UNNAMED} if "device" in table.columns else set()
-        if (
-            named
-            and not named & set(self.colocation.signals)
-            and (len(named) > 1 or UNNAMED not in self.colocation.signals)
-        ):
+        is_the_lone_device = len(named) == 1 and UNNAMED in self.colocation.signals
+        if named and named.isdisjoint(self.colocation.signals) and not is_the_lone_device:
             raise InputError(
                 f"{option} {_name(source)} is for {', '.join(sorted(named)[:5])}, and the sensor files hold none of "
                 "them. Use the devices' names, or leave out the device column."
@@ -132,18 +125,12 @@ def tasks_of(colocation: Colocation, options: Mapping[str, Any]) -> tuple[list[T
             None if faults is None else _rows_for(faults, device),
         )
         lacking = {
-            "--field": later and task.field is None,
-            "--field-reference": paired and task.field and not task.field.training.paired.any(),
-            "--background": station and task.colocation.background is None,
+            "--field": bool(later) and task.field is None,
+            "--field-reference": paired is not None and away is not None and not away.paired.any(),
+            "--background": station is not None and task.colocation.background is None,
             "--lab-steps": steps is not None and task.lab_steps is None,
         }
-        reading.notes += [
-            f"{option} has nothing for {title_of(training)}." for option, lacks in lacking.items() if lacks
-        ]
-        if away is not None and (absent := training.signals.columns.keys() - away.signals.columns.keys()):
-            reading.notes.append(
-                f"--field lacks {', '.join(sorted(absent))}, so a model that needs it has no score there."
-            )
+        reading.notes += _gaps(task, [option for option, lacks in lacking.items() if lacks])
         tasks.append(task)
     if later and not any(task.field for task in tasks):
         raise InputError(
@@ -151,6 +138,15 @@ def tasks_of(colocation: Colocation, options: Mapping[str, Any]) -> tuple[list[T
             "the co-location. Give later files of the same sensors, read with the same --column options."
         )
     return tasks, reading.paths, list(dict.fromkeys(reading.notes))
+
+
+def _gaps(task: Task, lacking: Sequence[str]) -> list[str]:
+    """Notes on the options that hold nothing for this task, and on the signals that its field period lacks."""
+    notes = [f"{option} has nothing for {title_of(task.training)}." for option in lacking]
+    away = task.field_training
+    if away is not None and (absent := task.training.signals.columns.keys() - away.signals.columns.keys()):
+        notes.append(f"--field lacks {', '.join(sorted(absent))}, so a model that needs it has no score there.")
+    return notes
 
 
 def _field_training(

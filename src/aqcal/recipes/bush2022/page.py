@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats, Times
@@ -17,9 +18,9 @@ from aqcal.recipes.pieces import (
     comparison,
     each_study,
     over_time,
-    span_of,
     stacked,
 )
+from aqcal.records.spans import extent
 from aqcal.report.blocks import Block, Figure, Section, Table
 from aqcal.report.figures import lines, time_series
 from aqcal.scoring.metrics import mae, ratio, scores
@@ -76,7 +77,7 @@ def _raw_sensors(target: Header, studies: Sequence[BushStudy]) -> Figure:
 
 
 def _stage_panels(study: BushStudy) -> list[Block]:
-    rows = span_of(study.training.truth)
+    rows = extent(study.training.paired)
     return [
         over_time(f"Stage {number}: {name.lower()}.", study.training, {name: values}, rows)
         for number, (name, values) in enumerate(study.stages.items(), start=1)
@@ -159,6 +160,7 @@ def _scatters_and_series(study: BushStudy) -> list[Block]:
         against_reference("The forest, on the validation rows.", training, validation.after, "Forest"),
     ]
     stay, before, after = study.periods["Unseen"]
+    unseen = {"Baseline-corrected": before, "Forest": after}
     return [
         *blocks,
         time_series(
@@ -169,9 +171,7 @@ def _scatters_and_series(study: BushStudy) -> list[Block]:
             y_title=training.target.label,
             zone=training.zone,
         ),
-        over_time(
-            "The unseen period, likewise.", stay, {"Baseline-corrected": before, "Forest": after}, span_of(after)
-        ),
+        over_time("The unseen period, likewise.", stay, unseen, extent(np.isfinite(after))),
     ]
 
 

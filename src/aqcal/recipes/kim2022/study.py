@@ -114,7 +114,8 @@ def rank(task: Task, settings: Settings) -> Ranked:
     def score(work: tuple[Cell, Form, list[Formula]]) -> dict[str, object]:
         cell, form, features = work
         values = split_values(partial(fit_form, form, features, trees=settings.trees(RANKING_TREES)), training, [split])
-        return {"cell": cell_name(cell), "model": form.name, "nrmse": scores(values, training.truth)["nrmse_sd"]}
+        error = scores(values, training.truth, ranks=False)["nrmse_sd"]
+        return {"cell": cell_name(cell), "model": form.name, "nrmse": error}
 
     possible = [
         (cell, form, features)

@@ -146,5 +146,5 @@ def night_model(features: Sequence[Formula], pool: Training, value: Formula, *, 
 
 
 def _skill(values: Floats, truth: Floats) -> dict[str, float]:
-    found = scores(values, truth)
+    found = scores(values, truth, ranks=False)
     return {"rmse": found["rmse"], "r2": found["r2"]}

@@ -8,6 +8,7 @@ import polars as pl
 
 from aqcal.quantities import PARTICLES, label
 from aqcal.records.clock import DAY, Period
+from aqcal.records.spans import extent
 from aqcal.report import figures
 from aqcal.report.blocks import Block, Figure, Section, Table
 from aqcal.report.text import number
@@ -173,8 +174,7 @@ def _curve(
 
 
 def _series(name: str, c: Comparison) -> Figure:
-    tested = np.flatnonzero(c.paired)
-    rows = slice(tested[0], tested[-1] + 1)
+    rows = extent(c.paired)
     return figures.time_series(
         f"{name} and the reference, {means_of_length(c.period)}",
         c.time[rows],

@@ -13,6 +13,7 @@ from aqcal.records.clock import local_times
 from aqcal.report.blocks import Block, Page, Section, Table, Tone, Verdict
 from aqcal.report.evaluation import evidence
 from aqcal.report.evaluation.verdicts import DISCLAIMER, device_table, overview, pollutant_blocks
+from aqcal.report.inputs import dropped_rows, input_files
 from aqcal.report.text import count, listing
 from aqcal.scoring.comparison import Comparison
 from aqcal.scoring.standards.thresholds import Threshold
@@ -140,9 +141,7 @@ def _pollutant(
 
 def _record(summary: Summary, table: Mapping[str, Threshold]) -> Section:
     """How the figures were made, what was left out, and which thresholds and files were used."""
-    dropped: Counter[tuple[str, str]] = Counter()
-    for side, reasons in summary["dropped"].items():
-        dropped.update({(f"Rows of the {side} files", reason): number for reason, number in reasons.items()})
+    dropped = Counter({(f"Rows of the {side} files", reason): rows for side, reason, rows in dropped_rows(summary)})
     for line in summary["results"]:
         dropped.update({(f"{label(line['pollutant'])} means", reason): n for reason, n in line["dropped"].items()})
     left_out = pl.DataFrame([{"what": what, "reason": reason, "count": n} for (what, reason), n in dropped.items()])
@@ -153,9 +152,7 @@ def _record(summary: Summary, table: Mapping[str, Threshold]) -> Section:
         if found.basis != "sourced" and tuple(key.split(".")[:2]) in used
     ]
     caption = "Every threshold is in tables/thresholds.csv with its source. Change one with --threshold KEY=VALUE."
-    files = pl.DataFrame(
-        [{"file": file["name"], "SHA-256": file["sha256"]} for file in summary["provenance"]["inputs"]]
-    )
+    files = input_files(summary)
     return Section(
         "Method and record",
         [
