@@ -234,3 +234,18 @@ def test_sites(save):
     assert table.rows() == [("007", 52.491, 4.588, "traffic"), ("008", 52.493, 4.6, None)]
     with pytest.raises(InputError, match="latitude '524910"):
         read_sites(save("device,latitude,longitude\na,524910,4\n"))
+
+
+def test_lines_that_a_spreadsheet_took_for_one_cell(tmp_path):
+    lines = ["time,device,pm25", '2025-03-01T00:00Z,"a,b",1.5', '2025-03-01T01:00Z,"a,b",2.5']
+    (tmp_path / "plain.csv").write_text("\n".join(lines))
+    (tmp_path / "saved.csv").write_text("".join('"{}"\r\n'.format(line.replace('"', '""')) for line in lines))
+    assert read(tmp_path / "saved.csv").table.equals(read(tmp_path / "plain.csv").table)
+
+
+def test_json_on_one_line_may_be_longer_than_a_block(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "BLOCK_BYTES", 200)
+    monkeypatch.setattr(limits, "LINE_BYTES", 100)
+    records = [{"time": f"2025-03-01T{hour:02}:00:00Z", "pm25": hour} for hour in range(24)]
+    (tmp_path / "log.json").write_text(json.dumps(records))
+    assert read(tmp_path / "log.json").table["pm25 (ug/m3)"].to_list() == list(range(24))

@@ -15,7 +15,7 @@ DECLARATION_BYTES = MEGABYTE
 EXPANSION = 200  # times its packed size, for an archive that unpacks to more than FREE_EXPANSION
 FREE_EXPANSION = 64 * MEGABYTE
 
-BLOCK_BYTES = 64 * MEGABYTE
+BLOCK_BYTES = 16 * MEGABYTE
 """Text is parsed this much at a time."""
 BATCH_CELLS = 16_000_000
 """Rows times columns that are tidied, or merged, in one step."""

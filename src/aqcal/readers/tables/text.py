@@ -23,6 +23,7 @@ from aqcal.readers.tables.sheet import HEAD_ROWS, OVERFLOW, Head, Sheet, find_he
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _SEPARATORS = "\t;|,"
 _SPACES = " "
+_ONE_CELL = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?"((?:[^"\n]|"")++)";*\r?$')
 _UNSPLIT = re.compile(r"[\t;|]|:\d\d[^ ,]*,(?!\d+$)")  # another separator, or a comma after a clock
 
 
@@ -35,7 +36,7 @@ class Dialect(NamedTuple):
 
 
 def text_blocks(file: File, encoding: str | None = None) -> Iterator[bytes]:
-    """The file as UTF-8, in blocks of whole rows."""
+    """The file as UTF-8, in blocks."""
     with file.open() as stream:
         sample = stream.read(limits.LINE_BYTES)
         while sample[-1:] > b"\x7f" and len(sample) < 2 * limits.LINE_BYTES and (more := stream.read(4)):
@@ -46,16 +47,27 @@ def text_blocks(file: File, encoding: str | None = None) -> Iterator[bytes]:
         if match is None:
             raise NoTable(f"{file.name} is not text in the encoding {encoding}. Save it as CSV in UTF-8.")
         stream.seek(0)
-        rest = b""
-        for block in _utf8(stream, match.encoding, file):
-            block = rest + block if rest else block
-            cut = _last_row_end(block) if len(block) >= limits.BLOCK_BYTES else len(block)
-            if len(block) - cut > limits.LINE_BYTES:
-                raise NoTable(f"{file.name} has a line of more than 1 MB, which is the limit. Is it a table?")
-            rest = block[cut:]
-            yield block[:cut]
-        if rest:
-            yield rest
+        yield from _utf8(stream, match.encoding, file)
+
+
+def _in_whole_rows(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    rest = b""
+    for block in blocks:
+        block = rest + block if rest else block
+        cut = _last_row_end(block) if len(block) >= limits.BLOCK_BYTES else len(block)
+        if len(block) - cut > limits.LINE_BYTES:
+            raise NoTable(f"{name} has a line of more than 1 MB, which is the limit. Is it a table?")
+        rest = block[cut:]
+        yield _unwrapped(block[:cut])
+    if rest:
+        yield _unwrapped(rest)
+
+
+def _unwrapped(block: bytes) -> bytes:
+    """A spreadsheet that took each line for one cell saves it in quotes, with the quotes inside doubled."""
+    if not all(map(_ONE_CELL.match, islice(io.BytesIO(block[: limits.LINE_BYTES]), HEAD_ROWS))):
+        return block
+    return _ONE_CELL.sub(lambda line: line[1].replace(b'""', b'"'), block)
 
 
 def text_sheets(
@@ -75,7 +87,7 @@ def text_sheets(
         Those of earlier files, to which this one's is added. A folder of like files is looked at once.
     """
     dialect = None
-    for block in blocks:
+    for block in _in_whole_rows(blocks, name):
         if b"\0" in block or b"\x1a" in block:  # filler that loggers leave on a memory card
             block = block.translate(None, b"\0\x1a")
         if b"\r" in block[:4096] and re.search(rb"\r[^\n]", block[:4096]):
