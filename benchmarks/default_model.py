@@ -8,8 +8,10 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -17,11 +19,12 @@ from unittest.mock import patch
 
 import numpy as np
 import polars as pl
+from scipy.signal import lfilter
 
 from aqcal import simulate
 from aqcal.formula import evaluate
 from aqcal.models.contract import Training
-from aqcal.models.default import design, learn, learning, line, method
+from aqcal.models.default import design, learn, learning, line, method, screening
 from aqcal.models.flags import FAULTS
 from aqcal.prepare.features import terms_of
 from aqcal.prepare.roles import Cell
@@ -115,6 +118,46 @@ def print_ingredients(real: list[Task], simulated: list[Task]) -> None:
         print(f"| {name} | {means[0]} | {least - 1:+.1%} | {worst} {found[worst] - 1:+.0%} | {means[1]} |", flush=True)
 
 
+def with_idle_columns(task: Task, seed: int) -> Task:
+    """The task with three simulated columns that wander over days and weeks, and say nothing about the air."""
+    random, parts = np.random.default_rng(seed), (task.colocation, task.field)
+    hours = [(part.signals.time - task.colocation.signals.time[0]) // np.timedelta64(1, "h") for part in parts]
+    idle = {
+        f"idle{memory} (hPa)": lfilter([1], [1, -np.exp(-1 / memory)], random.normal(size=hours[1].max() + 1))
+        for memory in (24, 100, 400)
+    }
+    colocation, field = (
+        replace(part, signals=part.signals.with_columns({header: x[rows] for header, x in idle.items()}))
+        for part, rows in zip(parts, hours, strict=True)
+    )
+    return task._replace(colocation=colocation, field=field)
+
+
+def print_screening(tasks: list[Task]) -> None:
+    print("\n| Three idle columns | Real | Worst hit |\n|---|---|---|")
+    whole, cluttered = field_errors(tasks), [with_idle_columns(task, seed) for seed, task in enumerate(tasks)]
+    for title, setting in (("Screened", nullcontext()), ("Not screened", patch.object(screening, "_STRONG", -1))):
+        with setting:
+            found = ratios_by_family(tasks, field_errors(cluttered), whole)
+        print(f"| {title} | {geometric_mean(found.values()) - 1:+.1%} | {max(found.values()) - 1:+.0%} |")
+
+
+def print_smoke() -> None:
+    errors = []
+    for seed, peak in product(range(8), (300, 800)):
+        smoke = [simulate.Smoke(50, peak=peak)]
+        fleet = simulate.fleet(electrochemical=0, particle=1, field_days=20, smoke=smoke, seed=seed)
+        (before,), (after,) = (
+            trainings(fleet.colocation, fleet.reference, "1h"),
+            trainings(fleet.field, fleet.truth, "1h"),
+        )
+        ratios = evaluate(method(before), after.signals) / after.truth
+        errors += list(np.abs(ratios - 1)[after.truth > peak / 4])
+    print(
+        f"\nSimulated smoke: {np.mean(np.less(errors, 0.25)):.0%} of hours within 25%, the worst {max(errors):.0%} off"
+    )
+
+
 def print_malfunctions(tasks: list[Task]) -> None:
     print("\n| Unit | Flags | Malfunctions hit | Their hours flagged | Other hours flagged |\n|---|---|---|---|---|")
     for task in (task for task in tasks if (TASKS / task.name / "faults.csv").exists()):
@@ -135,4 +178,6 @@ def print_malfunctions(tasks: list[Task]) -> None:
 if __name__ == "__main__":
     real = list(real_tasks())
     print_ingredients(real, list(simulated_tasks()))
+    print_screening(real)
+    print_smoke()
     print_malfunctions(real)

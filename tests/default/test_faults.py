@@ -175,4 +175,4 @@ def test_smoke_on_the_simulators_humid_and_ageing_unit(seed):
     errors = (smoke["pm25 (ug/m3)"] / smoke["pm25 (ug/m3) true"] - 1).abs()
     assert smoke.height > 24
     assert set(smoke["pm25_flag"]) == {"extrapolated"}
-    assert errors.median() < 0.25  # single hours also hold the simulated noise and changes of aerosol
+    assert errors.quantile(0.9) < 0.25  # single hours also hold the simulated noise and changes of aerosol

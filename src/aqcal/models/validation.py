@@ -12,7 +12,7 @@ from aqcal.formula.graph import inputs
 from aqcal.models.contract import Fit, Learner, Method, Model, Training
 from aqcal.models.intervals import fit_with_interval
 from aqcal.prepare.faults import fault_flags, fault_tests, healthy
-from aqcal.quantities import Header
+from aqcal.prepare.stations import from_stations
 from aqcal.scoring.splits import blocked
 
 FOLDS = 5
@@ -79,7 +79,7 @@ def guarded(model: Model, training: Training) -> Model:
     read = {
         header: x
         for header, x in training.signals.columns.items()
-        if header in model.inputs and not Header.parse(header).channel.startswith("station")
+        if header in model.inputs and not from_stations(header)
     }
     tests = fault_tests(replace(training.signals, columns=read), training.paired)
     channels = {f.signal(header).key: healthy(header, found) for header, found in tests.items()}
