@@ -103,6 +103,11 @@ def test_a_whole_fleet_that_stops_is_silent_by_the_stations_or_by_the_end(world)
     ]
 
 
+def test_a_start_long_after_the_last_reading_finds_the_sensor_silent(world):
+    result = watch(world, 3, start="2025-04-28", check=True)
+    assert devices(result)["sensor3"]["test"] == "silent" and not result.passed
+
+
 def test_stations_of_other_dates_are_reported_though_the_sisters_suffice(world):
     old = world["net"].stations.with_columns(pl.col("time") - timedelta(days=200))
     summary = watch(world, 5, 6, 7, stations=old, sites=world["net"].sites).summary()

@@ -196,12 +196,13 @@ def _proxies(deployment: Deployment, files: StationFiles, radius: float) -> dict
 
 
 def _now(deployment: Deployment, seen: Sequence[Seen], proxies: Mapping[str, Proxies]) -> np.datetime64:
-    """The time to judge at: ``--end``, else the end of the files, but no later than the present."""
+    """The time to judge at: ``--end``, else the end of the files or a later ``--start``, but not after the present."""
     ends = [found.last for found in seen if found.last is not None]
     if not ends:
         raise InputError(f"{deployment.dataset.label} has no readings before --end. Check that option.")
     stations = (found.stations for found in proxies.values() if len(found.stations.numbers))
     others = [found.period.start(found.numbers[-1:])[0] for found in stations]
+    others += [] if deployment.start is None else [deployment.start]
     asked = max([*ends, *others]) if deployment.end is None else deployment.end
     return max([*ends, min(asked, np.datetime64("now", "us"))])
 

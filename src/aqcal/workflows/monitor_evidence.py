@@ -227,7 +227,8 @@ def _own_reading(signals: Signals, target: Header, values: Floats) -> Floats:
 def _add_reference(found: Assessment, signals: Signals, values: Floats, truth: Floats, fitted: Mask) -> None:
     if not np.isfinite(truth).any():
         reason = "The reference has no value of this pollutant at its times."
-        found.findings.append(Finding("reference", "bias", "not assessable", reason, "Check the reference's dates."))
+        action = "Check the reference's dates and pollutants."
+        found.findings.append(Finding("reference", "bias", "not assessable", reason, action))
         return
     paired = np.isfinite(values + truth)
     found.first, found.second = (
