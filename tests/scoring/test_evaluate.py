@@ -113,6 +113,11 @@ def test_a_check_passes_only_if_the_verdict_is_met(values, standard, passed):
     assert aqcal.evaluate(values, REFERENCE, standard=standard).passed
 
 
+def test_a_failed_check_names_only_the_verdicts_that_are_not_met():
+    result = aqcal.evaluate(REFERENCE, REFERENCE, check=True)  # one sensor is too few for the EPA alone
+    assert result.notes[-1] == "The check of epa-targets failed."
+
+
 def test_a_check_of_nothing_fails():
     carbon = frame({"co2 (ppm)": 400 + X})
     assert not aqcal.evaluate(carbon, carbon, standard=["epa"], check=True).passed

@@ -229,6 +229,7 @@ def _check_line(summary: Mapping[str, Any]) -> list[str]:
     check = summary["check"]
     if not check["asked"]:
         return []
-    covered = any(line["standard"] in check["standards"] for line in summary["standards"])
-    outcome = "passed" if check["passed"] else "failed" if covered else "failed: it covers none of these pollutants"
-    return [f"The check of {' and '.join(check['standards'])} {outcome}."]
+    lines = [line for line in summary["standards"] if line["standard"] in check["standards"]]
+    unmet = dict.fromkeys(line["standard"] for line in lines if line["status"] != "met")
+    outcome = "passed" if check["passed"] else "failed" if lines else "failed: it covers none of these pollutants"
+    return [f"The check of {' and '.join(unmet or check['standards'])} {outcome}."]
