@@ -188,6 +188,11 @@ def test_unusable_checks_are_refused(tmp_path, header, row, options, message):
         read_checks(tmp_path, header, (1, row), **options)
 
 
+def test_checks_with_no_rows_are_called_so(tmp_path):
+    with pytest.raises(aqcal.InputError, match="has no rows"):
+        read_checks(tmp_path, "no2 (ppb)")
+
+
 def test_apply_corrects_a_simulated_gain_step():
     faults = [simulate.Fault("ec1", "gain", 28, factor=0.65)]
     fleet = simulate.fleet(electrochemical=1, particle=0, colocation_days=28, field_days=56, faults=faults)

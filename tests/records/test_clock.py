@@ -44,6 +44,14 @@ def test_unknown_zones_are_refused(zone):
         parse_zone(zone)
 
 
+def test_a_bound_may_be_a_numpy_time_and_nothing_else_gives_a_traceback():
+    assert parse_bound(np.datetime64("2025-05-29"), None, is_end=True) == np.datetime64("2025-05-30")
+    assert parse_bound(np.datetime64("2025-05-29T12:00", "ns"), "Europe/Paris") == np.datetime64("2025-05-29T10:00")
+    for wrong in (2025, np.datetime64("NaT"), ["2025-05-29"]):
+        with pytest.raises(InputError, match="Cannot read --start"):
+            parse_bound(wrong, None)
+
+
 def test_bounds_are_local_and_a_bare_end_date_includes_its_day():
     assert parse_bound("2025-05-29", "Europe/Paris") == np.datetime64("2025-05-28T22:00")
     assert parse_bound(date(2025, 5, 29), "Europe/Paris", is_end=True) == np.datetime64("2025-05-29T22:00")

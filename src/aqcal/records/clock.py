@@ -91,12 +91,14 @@ def standard_offset(zone: str | None, when: np.datetime64) -> timedelta:
     return min(datetime(year, month, 1, tzinfo=parse_zone(zone)).utcoffset() or timedelta(0) for month in (1, 7))
 
 
-def parse_bound(value: str | date | None, zone: str | None, *, is_end: bool = False) -> np.datetime64 | None:
+def parse_bound(
+    value: str | date | np.datetime64 | None, zone: str | None, *, is_end: bool = False
+) -> np.datetime64 | None:
     """Read ``--start`` or ``--end``, in `zone` unless it states its own. An end with no time includes that day."""
     if value is None:
         return None
-    if isinstance(value, str):
-        text = value.strip().upper().replace("/", "-")
+    if not isinstance(value, date) or value != value:  # pandas' NaT passes for a date
+        text = str(value).strip().upper().replace("/", "-")
         try:
             value = date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
         except ValueError:

@@ -117,7 +117,7 @@ def check_corrector(
     reasons = [f"{count} × {reason}" for reason, count in dropped.items()]
     if not found:
         raise InputError(
-            f"{source} holds no check that can be used ({', '.join(reasons) or 'it has no rows'}). "
+            f"{source} holds no check that can be used ({', '.join(reasons) or 'all are beside an analyser'}). "
             f"The sensor files' devices are: {', '.join(device or 'one with no name' for device in devices[:10])}."
         )
     return CheckSet(found, dict(dropped), [*notes, *(f"Checks left out: {reason}." for reason in reasons)], paths)
@@ -128,8 +128,12 @@ def _intervals(checks: Sources, source: str, devices: Sequence[str], options: Ma
     if options.get("column"):
         reading["column"] = column_pairs(options["column"])
     table = read_intervals(checks, **reading)
+    if table.is_empty():
+        raise InputError(f"{source} has no rows. Give each check a row, or leave out --checks.")
     if not (table["end"] > table["start"]).fill_null(False).all():
-        raise InputError(f"Every check in {source} needs a start and a later end. Its header is start,end,no2 (ppb).")
+        raise InputError(
+            f"Every check in {source} needs a start and a later end, under a header such as start,end,no2 (ppb)."
+        )
     meant = {name: device_meant(name, devices) for name in table["device"].drop_nulls().unique()}
     table = table.with_columns(pl.col("device").replace(meant).fill_null(UNNAMED))
     if list(devices) == [UNNAMED]:  # a lone sensor with no name is the one device that the checks name

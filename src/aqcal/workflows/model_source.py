@@ -1,6 +1,7 @@
 """What MODEL may be: a calibration, its file, or the name of a published equation."""
 
 from collections.abc import Collection, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,6 +34,11 @@ def fitted(model: ModelSource, settings: Settings) -> Calibration:
     """A calibration as it is, or read from its file."""
     if settings:
         raise InputError("--set is for published equations. A fitted model has no settings; leave it out.")
+    if not isinstance(model, Calibration | str | PathLike):
+        raise InputError(
+            f"The model cannot be a {type(model).__name__}. "
+            "Pass a calibration, its file or the name of an equation first, and then the readings."
+        )
     return model if isinstance(model, Calibration) else load(model)
 
 
