@@ -118,6 +118,13 @@ def test_a_failed_check_names_only_the_verdicts_that_are_not_met():
     assert result.notes[-1] == "The check of epa-targets failed."
 
 
+def test_a_device_without_the_pollutant_is_named_as_the_cause_of_a_failed_check():
+    other = pl.DataFrame({"time": REFERENCE["time"], "device": "gas", "co2 (ppm)": 400 + X})
+    notes = aqcal.evaluate([three(1), other], REFERENCE, standard="epa", check=True).notes
+    assert any("gas in the sensor table has no readings of" in note for note in notes)
+    assert notes[-1] == "The check of epa-targets failed: some devices could not be evaluated."
+
+
 def test_a_check_of_nothing_fails():
     carbon = frame({"co2 (ppm)": 400 + X})
     assert not aqcal.evaluate(carbon, carbon, standard=["epa"], check=True).passed

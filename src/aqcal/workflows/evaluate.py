@@ -231,5 +231,6 @@ def _check_line(summary: Mapping[str, Any]) -> list[str]:
         return []
     lines = [line for line in summary["standards"] if line["standard"] in check["standards"]]
     unmet = dict.fromkeys(line["standard"] for line in lines if line["status"] != "met")
-    outcome = "passed" if check["passed"] else "failed" if lines else "failed: it covers none of these pollutants"
+    cause = "some devices could not be evaluated" if lines else "it covers none of these pollutants"
+    outcome = "passed" if check["passed"] else "failed" if unmet else f"failed: {cause}"
     return [f"The check of {' and '.join(unmet or check['standards'])} {outcome}."]

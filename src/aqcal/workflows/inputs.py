@@ -23,7 +23,7 @@ from aqcal.records.averaging import choose_period
 from aqcal.records.clock import Period, instant_text, parse_bound, times_of
 from aqcal.records.logbook import Logbook, overlapping
 from aqcal.records.signals import Signals
-from aqcal.records.table import by_device
+from aqcal.records.table import by_device, value_columns
 from aqcal.workflows.alignment import require_same_air, require_same_clock
 from aqcal.workflows.choice import choose_inputs, choose_targets, require_two_instruments
 from aqcal.workflows.sides import Sides, paths_of, read_log, read_sides, reference_of
@@ -263,6 +263,11 @@ def _no_pairs(colocation: Colocation, means: Signals, cases: Sequence[Case]) -> 
     sensor = f"{means.device} in {sides.sensor.label}" if means.device else sides.sensor.label
     if not cases:
         names = ", ".join(label(target.name) for target in colocation.targets)
+        rows = sides.sensor_table.filter(pl.col("device") == means.device)
+        quantities = {target.name for target in colocation.targets}
+        own = [name for name in value_columns(rows) if Header.parse(name).quantity in quantities]
+        if own and not any(rows[name].count() for name in own):
+            return InputError(f"{sensor} has no readings of {names}. If it measures none, leave it out with --site.")
         return InputError(
             f"{sensor} has no complete {colocation.period} mean for {names}. A mean needs readings over 75% of "
             "its period: check the file with 'aqcal inspect', or pass a longer --average."
