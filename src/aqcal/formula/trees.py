@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from aqcal.arrays import Floats, Ints
 from aqcal.formula.graph import Formula, Operand, node
+from aqcal.parallel import each
 
 _CELLS = 1 << 17  # rows times trees done at once; sized to stay in the processor's cache
 _SMALL_TREE = 32  # leaves
@@ -108,7 +109,10 @@ class TreeSum:
         total = np.full(len(features[0]), np.nan)
         columns = features if len(complete) == len(total) else [column[complete] for column in features]
         stride = max(1, _CELLS // self._count)
-        for first in range(0, len(complete), stride):
-            rows = slice(first, first + stride)
-            total[complete[rows]] = self._leaves([column[rows] for column in columns]).sum(axis=1)
+
+        def summed(first: int) -> Floats:
+            return self._leaves([column[first : first + stride] for column in columns]).sum(axis=1)
+
+        firsts = range(0, len(complete), stride)
+        total[complete] = np.concatenate([np.empty(0), *(each if len(firsts) > 2 else map)(summed, firsts)])
         return total

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from aqcal.quantities import ATM_ONLY
 from aqcal.readers.spool import Spool
 from aqcal.records.table import by_device
 
@@ -66,8 +67,9 @@ class Dataset:
 
     @property
     def formats(self) -> set[str]:
-        """The names of the files' formats; ``table`` where none was recognised."""
-        return {layout["format"].name for layout in self.layouts}
+        """The names of the files' formats; ``table`` where none was recognised. Converting keeps AirGradient's."""
+        marked = {"airgradient"} if ATM_ONLY in self.columns else set()
+        return {layout["format"].name for layout in self.layouts} | marked
 
     def blocks(self) -> Iterator[pl.DataFrame]:
         """The table in order, in blocks of bounded size that may hold many devices."""

@@ -86,12 +86,15 @@ def _iso(cells: pl.Series) -> Stamps | None:
     if suffix and offset is None:
         return None
     pattern = f"%Y{dash}%m{dash}%d{middle}%H:%M{seconds and ':%S'}{fraction and f'%.{len(fraction) - 1}f'}"
-    if suffix.strip() not in ("", "Z"):  # polars would take an offset in the pattern for a zone
-        if not cells.str.ends_with(suffix).all():
-            return None
-        parsed = cells.str.strip_suffix(suffix).str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    text = pl.first()
+    if suffix.strip() in ("", "Z"):
+        pattern += suffix
+    elif cells.str.ends_with(suffix).all():
+        text = text.str.strip_suffix(suffix)  # polars would take an offset in the pattern for a zone
     else:
-        parsed = cells.str.to_datetime(pattern + suffix, time_unit="us", strict=False, cache=False)
+        return None
+    parsing = cells.to_frame().lazy().select(text.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
+    parsed = parsing.collect(engine="streaming").to_series()  # on every core
     ticks = parsed.to_physical()
     if ticks.null_count() > cells.null_count() or ticks.min() < _FIRST or ticks.max() >= _LAST:  # type: ignore[operator]
         return None

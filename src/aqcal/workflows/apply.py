@@ -1,5 +1,6 @@
 """The `apply` command."""
 
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,11 +20,10 @@ from aqcal.readers.options import PairOptions, Sources
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
-from aqcal.workflows.checks import checks_for
-from aqcal.workflows.deployment import Deployment, ModelSource, deploy
+from aqcal.workflows.deployment import Deployment, deploy
+from aqcal.workflows.model_source import ModelSource
 from aqcal.workflows.result import Result
 from aqcal.workflows.sides import paths_of
-from aqcal.workflows.stations import station_feed
 from aqcal.workflows.values import Corrector, predict_device, values_table
 
 
@@ -92,21 +92,34 @@ def apply(
     deployment.require_known_devices(pooled=pooled)
     entries = {device: deployment.entries_for(device, pooled=pooled) for device in deployment.dataset.devices}
     deployment.require_signals([entry for served in entries.values() for entry in served])
-    feed = station_feed(deployment, stations, sites, reading)
-    known = checks_for(deployment, checks, tube_bias, check_noise, reading)
-    parts = calibrated_parts(deployment, entries, feed, known)
+    feed = known = None  # most jobs need neither, and so load neither
+    if deployment.reads_stations:
+        from aqcal.workflows.stations import station_feed
+
+        feed = station_feed(deployment, stations, sites, reading)
+    if any(option is not None for option in (checks, tube_bias, check_noise)):
+        from aqcal.workflows.checks import checks_for
+
+        known = checks_for(deployment, checks, tube_bias, check_noise, reading)
+    extras = [extra for extra in (feed, known) if extra is not None]
     counts: Counter[tuple[str, str]] = Counter()
+    parts = calibrated_parts(deployment, entries, feed, known)
+    parts = _counted(parts, deployment.targets, counts) if output is not None or known else parts
     with on_cluster(scheduler):
         if output is None:
             table = pl.concat(parts)
-            return table.to_pandas() if deployment.dataset.from_pandas else table
-        protected = [*deployment.paths, *feed.paths, *(known.paths if known else ()), *paths_of(stations, sites)]
-        with staged_file(output, protected) as scratch:
-            write_table(_counted(parts, deployment.targets, counts), scratch)
-    notes = [*feed.notes, *(known.notes if known else ())]
+        else:
+            read = [*deployment.paths, *(path for extra in extras for path in extra.paths), *paths_of(stations, sites)]
+            with staged_file(output, read) as scratch:
+                write_table(parts, scratch)
+    notes = [note for extra in extras for note in extra.notes]
     if known and not any(key == "flag checked" for _, key in counts):
         notes.append("No check overlaps the readings enough, so nothing was corrected.")
-    return _receipt(deployment, counts, notes, Path(output))
+    if output is not None:
+        return _receipt(deployment, counts, notes, Path(output))
+    for note in notes:  # a table has no place for them
+        warnings.warn(note, stacklevel=2)
+    return table.to_pandas() if deployment.dataset.from_pandas else table
 
 
 @dataclass(frozen=True)
@@ -128,13 +141,20 @@ class _Job:
 def calibrated_parts(
     deployment: Deployment,
     entries: Mapping[str, Sequence[Entry]],
-    feed: Callable[[Signals], Signals] = lambda signals: signals,
+    feed: Callable[[Signals], Signals] | None = None,
     correct: Corrector | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The output table, one device at a time. `feed` adds the columns that come from stations."""
     window, devices = (deployment.start, deployment.end), deployment.dataset.devices
     jobs: Iterable[_Job] = (
-        _Job(entries[signals.device], feed(signals), deployment.targets, deployment.log, correct, window)
+        _Job(
+            entries[signals.device],
+            feed(signals) if feed else signals,
+            deployment.targets,
+            deployment.log,
+            correct,
+            window,
+        )
         for signals in deployment.signals()
     )
     rows = 0

@@ -16,7 +16,7 @@ from aqcal.arrays import Floats
 from aqcal.errors import Doubt, InputError
 from aqcal.models.entry import Entry
 from aqcal.prepare.cleaning import blank_outside
-from aqcal.prepare.stations import from_stations as from_stations
+from aqcal.prepare.stations import from_stations
 from aqcal.quantities import Header, conversion_factor
 from aqcal.readers import Dataset, read
 from aqcal.readers.options import Sources
@@ -86,6 +86,12 @@ class Deployment:
         """The devices that the calibration has met, those that it could not fit included."""
         failed = [failure["device"] for failure in self.calibration.facts.get("failed", [])]
         return [device for device in dict.fromkeys([*self._by_device, *failed]) if device is not None]
+
+    @property
+    def reads_stations(self) -> bool:
+        """Whether the calibration needs more than the sensor files."""
+        headers = (header for entry in self.entries for header in entry.model.inputs)
+        return bool(self.calibration.contents.stations) or any(map(from_stations, headers))
 
     def name_in_model(self, device: str) -> str | None:
         """What the calibration calls a device, or None if it is new. A lone unnamed device is the other side's."""
