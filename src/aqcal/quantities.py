@@ -11,6 +11,8 @@ MOLAR_MASS = {"no2": 46.0055, "no": 30.006, "nox": 46.0055, "o3": 47.9982, "co":
 POLLUTANTS = (*PARTICLES, *MOLAR_MASS)
 TEMPERATURE = "temperature (degC)"
 HUMIDITY = "humidity (%)"
+ATM_ONLY = "atm_only_flag"
+"""A column that marks a table of AirGradient units, whose plain ``pm25`` is the ATM output and not cf_1."""
 
 EU_CELSIUS = 20.0
 US_CELSIUS = 25.0

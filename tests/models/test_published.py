@@ -123,9 +123,12 @@ def test_a_plain_column_is_the_output_that_its_format_logs():
         ("barkjohn2021", {"airgradient"}, "only the ATM output"),
         ("airgradient", {"purpleair_api"}, "only the cf_1 output"),
         ("barkjohn2021", {"airgradient", "purpleair_sd"}, "separately"),
+        ("barkjohn2021", {"aqmesh"}, "aqmesh does not say"),
+        ("fire-smoke-map", {"sensor_community"}, "sensor_community does not say"),
     ]:
         with pytest.raises(InputError, match=message):
             models_for(name, [CF_1, RH], formats=formats)
+    assert CF_1 in models_for("barkjohn2021", [CF_1, RH], {"pm25": "cf_1"}, {"clarity"})[0].inputs
 
 
 def test_a_real_purpleair_card_gives_the_equation_of_its_hourly_means(shared):

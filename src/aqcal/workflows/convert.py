@@ -11,6 +11,7 @@ import polars as pl
 
 from aqcal.errors import InputError
 from aqcal.files import PathName, staged_file, write_table
+from aqcal.quantities import ATM_ONLY
 from aqcal.readers import Dataset, read, read_intervals
 from aqcal.readers.findings import Findings, IntervalTable, listed
 from aqcal.readers.options import ReadOptions, Sources
@@ -69,6 +70,9 @@ def convert(
     require_columns_used([dataset], reading.get("column"))
     counts = {"rows": 0, "outside --start and --end": 0}
     parts = _kept(_means(dataset, average, zone) if average else dataset.blocks(), dataset, window, counts)
+    marks = _marks(dataset)
+    parts = (part.with_columns(**marks) for part in parts)
+    columns = list(dict.fromkeys([*dataset.columns, *marks]))
     if output is None:
         table = pl.concat(parts)
         return table.to_pandas() if dataset.from_pandas else table
@@ -82,17 +86,28 @@ def convert(
             "rows": rows,
             "formats": formats,
             "devices": dataset.devices,
-            "columns": dataset.columns,
+            "columns": columns,
             "dropped": dropped,
         },
         headline=pl.DataFrame({"format": listed(formats), "devices": len(dataset.devices), "rows": rows}),
         notes=[
-            f"Columns: {listed(dataset.columns, 12)}.",
+            f"Columns: {listed(columns, 12)}.",
             *dataset.notes,
             *(f"Dropped {count:,}: {reason}." for reason, count in dropped.items()),
         ],
         written=[Path(output)],
     )
+
+
+def _marks(dataset: Dataset) -> dict[str, int]:
+    """Constant columns that say what the headers cannot: that a plain ``pm25`` is the ATM output, and not cf_1."""
+    makers = {name.partition("_")[0] for name in dataset.formats}
+    if {"airgradient", "purpleair"} <= makers:
+        raise InputError(
+            f"{dataset.label}: PurpleAir files give pm25 as cf_1, and AirGradient files as ATM, "
+            "so one table would mix the two. Convert them separately."
+        )
+    return {ATM_ONLY: 1} if "airgradient" in makers else {}
 
 
 def _means(dataset: Dataset, average: str, zone: str | None) -> Iterator[pl.DataFrame]:

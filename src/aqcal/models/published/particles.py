@@ -13,9 +13,11 @@ from aqcal.models.published import growth, plantower
 from aqcal.models.published.columns import POSSIBLE, Answer, guarded, raw_humidity, raw_temperature
 from aqcal.models.published.settings import Settings
 from aqcal.quantities import PARTICLES, Header
+from aqcal.readers.declaration import built_in
 
 _PM25 = Header("pm25", "ug/m3")
 _OUTPUTS = {"cf_1": "pm25_cf_1", "ATM": "pm25_atm"}  # the names that leave no doubt
+_PLANTOWER_FORMATS = ("purpleair", "airgradient", "thingspeak")  # on ThingSpeak, the user names the columns
 _SMOKE_TESTED = 1500.0  # µg/m³: the thickest smoke in which the US EPA tested these sensors
 
 
@@ -119,6 +121,12 @@ def _plain_output(name: str, headers: Sequence[str], settings: Settings) -> str:
     makers = {found.partition("_")[0] for found in settings.formats}
     if {"airgradient", "purpleair"} <= makers:
         raise InputError("PurpleAir files give pm25 as cf_1, and AirGradient files as ATM. Correct them separately.")
+    unknown = {found for found in settings.formats if found in built_in() and not found.startswith(_PLANTOWER_FORMATS)}
+    if unknown and "pm25" not in settings.given:
+        raise InputError(
+            f"{name} corrects a Plantower sensor's uncorrected output, and the format {min(unknown)} does not say "
+            "that its pm25 is one. If it is, pass --set pm25=cf_1 or --set pm25=ATM. Otherwise fit a model."
+        )
     is_atm = "airgradient" in makers or (name == "airgradient" and "purpleair" not in makers)
     default = "ATM" if is_atm or _channels(_OUTPUTS["cf_1"], headers) else "cf_1"
     return settings.choice("pm25", "the output in the plain pm25 columns", tuple(_OUTPUTS), default)
