@@ -23,7 +23,8 @@ from aqcal.records.clock import parse_duration
 from aqcal.records.spans import within
 from aqcal.records.table import UNNAMED
 from aqcal.workflows.checks import checks_for
-from aqcal.workflows.deployment import Deployment, ModelSource, deploy
+from aqcal.workflows.deployment import Deployment, deploy
+from aqcal.workflows.model_source import ModelSource
 from aqcal.workflows.monitor_evidence import Observer, Proxies, Seen, uncalibrated
 from aqcal.workflows.monitor_tables import headline, monitor_summary, monitor_tables
 from aqcal.workflows.result import Result

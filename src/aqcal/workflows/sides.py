@@ -10,7 +10,7 @@ from typing import Any, cast
 import polars as pl
 
 from aqcal.errors import Doubt, InputError
-from aqcal.quantities import CONCENTRATION_UNITS, POLLUTANTS, Header, label
+from aqcal.quantities import CONCENTRATION_UNITS, POLLUTANTS, Header, conversion_factor, label
 from aqcal.readers import Dataset, read, read_intervals
 from aqcal.readers.devices import device_meant
 from aqcal.readers.options import PairOptions, ReadOptions, Renamed, Sources
@@ -177,7 +177,8 @@ def beside(sensors: Dataset, reference: Sources | None, options: Mapping[str, An
         if wanted:
             raise InputError("Give the reference once: with --reference or with --reference-column, not both.")
         monitors = read(reference, role="reference", **reference_options(options))
-        return Sides(sensors, monitors, monitors.table.rename(_plain_names(monitors.columns)), options.get("shift"))
+        table = _filled_across_units(monitors.table.rename(_plain_names(monitors.columns)))
+        return Sides(sensors, monitors, table, options.get("shift"))
     found = [Header.parse(_reference_column(sensors, pair)) for pair in wanted]
     names = {str(header): str(Header(header.quantity, header.unit)) for header in found}
     if len({header.quantity for header in found}) < len(names):
@@ -195,6 +196,17 @@ def _plain_names(columns: Sequence[str]) -> dict[str, str]:
         for header in headers
         if quantities.count(header.quantity) == 1
     }
+
+
+def _filled_across_units(table: pl.DataFrame) -> pl.DataFrame:
+    """Where files give one reading in different units, fill the gaps of each such column from the others."""
+    headers = [header for header in map(Header.parse, value_columns(table)) if header.is_concentration]
+    filled = []
+    for own in headers:
+        others = [other for other in headers if other.name == own.name and other != own]
+        converted = [pl.col(str(other)) * conversion_factor(own.quantity, other.unit, own.unit) for other in others]
+        filled += [pl.coalesce(str(own), *converted)] if others else []
+    return table.with_columns(filled)
 
 
 def _reference_column(dataset: Dataset, pair: str) -> str:

@@ -60,8 +60,9 @@ class StationFiles:
             )
         for header in measured:
             require_unit(header, self.sides)
-        converted = [pl.col(str(have)) * conversion_factor(have.name, have.unit, target.unit) for have in measured]
-        table = self.sides.reference_table.select("time", "device", pl.coalesce(converted).alias(str(target)))
+        have = target if target in measured else measured[0]  # each unit's column holds all the readings
+        converted = pl.col(str(have)) * conversion_factor(have.name, have.unit, target.unit)
+        table = self.sides.reference_table.select("time", "device", converted.alias(str(target)))
         table = table.drop_nulls()
         if table.height:
             busiest = table.filter(pl.col("device") == table["device"].mode().min())
