@@ -83,6 +83,7 @@ class Opener:
     request: Request
     found: Findings
     needs_time: bool = True
+    frame_name: str = ""
     names: list[str] = field(default_factory=list)
     passed_over: list[NoTable] = field(default_factory=list)
     _dialects: list[Dialect] = field(default_factory=list)
@@ -104,7 +105,7 @@ class Opener:
 
     def _tables(self, source: OnDisk | Any) -> Iterator[tuple[Plan, Origin, pl.DataFrame]]:
         if not isinstance(source, OnDisk):
-            name = f"the {self.request.role} table"
+            name = self.frame_name or f"the {self.request.role} table"
             yield from self._planned(frame_sheets(source, name), PurePath(name), True)
             return
         for file in files_of(source, self.found):

@@ -53,7 +53,8 @@ def read_sites(source: Sources) -> pl.DataFrame:
 
 
 def _batches(source: Sources, request: Request, found: Findings, *, needs_time: bool) -> Iterator[Batch]:
-    return Opener(request, found, needs_time).batches(expanded(source, found))
+    name = "the table of intervals" if needs_time else "the table of sites"
+    return Opener(request, found, needs_time, name).batches(expanded(source, found))
 
 
 def _intervals(batch: Batch, request: Request, found: Findings) -> pl.DataFrame:

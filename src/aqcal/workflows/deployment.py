@@ -29,8 +29,7 @@ from aqcal.records.signals import Signals
 from aqcal.records.table import UNNAMED
 from aqcal.workflows.alignment import require_same_clock
 from aqcal.workflows.calibration import Calibration
-from aqcal.workflows.model_source import ModelSource as ModelSource
-from aqcal.workflows.model_source import Settings, equation_named, fitted, published
+from aqcal.workflows.model_source import ModelSource, Settings, equation_named, fitted, published
 from aqcal.workflows.remembered import read_as_fitted
 from aqcal.workflows.sides import (
     Sides,
