@@ -44,7 +44,10 @@ class Program:
             return kept[key] if left[key] else kept.pop(key)
 
         def column(formula: Formula) -> Floats:
-            return np.broadcast_to(run(formula), len(signals))
+            values = run(formula)
+            shared = values.view() if values.ndim else np.broadcast_to(values, len(signals))
+            shared.flags.writeable = False
+            return shared
 
         def compute(formula: Formula) -> Floats:
             if formula.op in BY_ROW:

@@ -69,7 +69,9 @@ def _merged(rows: Mask, inside: Prediction, outside: Prediction) -> Prediction:
 
 def flag_text(flags: Mapping[str, Mask], rows: Mask, name: str) -> pl.Series:
     """The flags of these rows, joined by semicolons; empty where all is well."""
-    raised = {flag: marks[rows] for flag, marks in flags.items() if marks.any()}
+    raised = {flag: marks[rows] for flag, marks in flags.items() if (marks & rows).any()}
+    if not raised:
+        return pl.Series(name, [None], dtype=pl.String).new_from_index(0, int(rows.sum()))
     codes = np.zeros(rows.sum(), dtype=np.int64)
     for bit, marks in enumerate(raised.values()):
         codes |= marks.astype(np.int64) << bit
