@@ -27,45 +27,49 @@ class Program:
     def __reduce__(self) -> tuple[type, tuple[list[Formula]]]:
         return Program, (self.formulas,)
 
-    def _tree_sum(self, formula: Formula) -> TreeSum:
-        if formula.key not in self._ensembles:
-            self._ensembles[formula.key] = TreeSum(**formula.settings)
-        return self._ensembles[formula.key]
-
     def __call__(self, signals: Signals) -> list[Floats]:
         """One read-only array per formula."""
-        left, kept = self._uses.copy(), {}
-
-        def run(formula: Formula) -> Floats:
-            key = formula.key
-            if key not in kept:
-                kept[key] = compute(formula)
-            left[key] -= 1
-            return kept[key] if left[key] else kept.pop(key)
-
-        def column(formula: Formula) -> Floats:
-            values = run(formula)
-            shared = values.view() if values.ndim else np.broadcast_to(values, len(signals))
-            shared.flags.writeable = False
-            return shared
-
-        def compute(formula: Formula) -> Floats:
-            if formula.op in BY_ROW:
-                return BY_ROW[formula.op](*map(run, formula.args), **formula.settings)
-            if formula.op in BY_COLUMN:
-                return BY_COLUMN[formula.op](*map(column, formula.args), **formula.settings)
-            if formula.op == "trees":
-                return self._tree_sum(formula)(*map(column, formula.args))
-            if formula.op != "where":
-                return _read(formula, signals)
-            test, then, otherwise = formula.args
-            holds = run(test) > 0
-            if holds.all():
-                return run(then)
-            return np.where(holds, run(then), run(otherwise)) if holds.any() else run(otherwise)
-
+        run = _Run(signals, self._uses.copy(), self._ensembles)
         with np.errstate(all="ignore"):
-            return [column(formula) for formula in self.formulas]
+            return [run.column(formula) for formula in self.formulas]
+
+
+class _Run:
+    """One pass over a device's signals, with the values that are still to be used."""
+
+    def __init__(self, signals: Signals, uses: dict[bytes, int], ensembles: dict[bytes, TreeSum]) -> None:
+        self._signals, self._uses, self._ensembles = signals, uses, ensembles
+        self._kept: dict[bytes, Floats] = {}
+
+    def column(self, formula: Formula) -> Floats:
+        values = self._value(formula)
+        shared = values.view() if values.ndim else np.broadcast_to(values, len(self._signals))
+        shared.flags.writeable = False
+        return shared
+
+    def _value(self, formula: Formula) -> Floats:
+        key = formula.key
+        if key not in self._kept:
+            self._kept[key] = self._computed(formula)
+        self._uses[key] -= 1
+        return self._kept[key] if self._uses[key] else self._kept.pop(key)
+
+    def _computed(self, formula: Formula) -> Floats:
+        if formula.op in BY_ROW:
+            return BY_ROW[formula.op](*map(self._value, formula.args), **formula.settings)
+        if formula.op in BY_COLUMN:
+            return BY_COLUMN[formula.op](*map(self.column, formula.args), **formula.settings)
+        if formula.op == "trees":
+            if formula.key not in self._ensembles:
+                self._ensembles[formula.key] = TreeSum(**formula.settings)
+            return self._ensembles[formula.key](*map(self.column, formula.args))
+        return self._chosen(*formula.args) if formula.op == "where" else _read(formula, self._signals)
+
+    def _chosen(self, test: Formula, then: Formula, otherwise: Formula) -> Floats:
+        holds = self._value(test) > 0
+        if holds.all():
+            return self._value(then)
+        return np.where(holds, self._value(then), self._value(otherwise)) if holds.any() else self._value(otherwise)
 
 
 def _read(formula: Formula, signals: Signals) -> Floats:
