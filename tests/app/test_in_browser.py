@@ -85,7 +85,6 @@ def test_the_whole_job_on_real_files(page, shared, tmp_path, monkeypatch):
         ("Evaluate", "Evaluate", "Read the report"),
         ("Correct a network", "Correct the network", "Download the values"),
         ("Find failing sensors", "Check the sensors", "Read the report"),
-        ("Export", "Export", "Download the export"),
     ],
 )
 def test_each_task_runs_on_the_demo_data(page, task, action, link):
@@ -138,3 +137,13 @@ def test_a_published_equation_needs_no_model(page, tmp_path):
     assert pl.read_csv(download(page, "Download the values", tmp_path))[PM].equals(
         aqcal.apply("barkjohn2021", sensor)[PM]
     )
+
+
+def test_an_export_asks_which_sensor(page, tmp_path):
+    page.get_by_role("link", name="Export", exact=True).click()
+    press(page, "Try the demo data")
+    page.get_by_role("combobox").select_option("c")
+    press(page, "Export")
+    page.get_by_label("pm2").check()
+    press(page, "Continue")
+    assert "for the device pm2" in download(page, "Download the export", tmp_path).read_text()
