@@ -20,6 +20,7 @@ docs: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/pages.py
 	$(BIN)/python benchmarks/goals.py
 
 .venv/installed: pyproject.toml constraints.txt
