@@ -103,3 +103,10 @@ def test_volts_are_converted_for_a_model_of_millivolts():
     calibration = aqcal.fit(sensor, reference, model="linear")
     volts = sensor.with_columns(pl.col("no2_we (mV)") / 1000).rename({"no2_we (mV)": "no2_we (V)"})
     assert_frame_equal(calibration.apply(volts), calibration.apply(sensor), abs_tol=1e-4)
+
+
+@pytest.mark.parametrize(("unit", "mean"), [("mg/m3", 15.0), ("ug/m3", 0.015)])
+def test_checks_in_the_wrong_unit_are_refused(calibration, record, unit, mean):
+    checks = pl.DataFrame({"start": [day(30)], "end": [day(44)], f"pm25 ({unit})": [mean]})
+    with pytest.raises(InputError, match="Correct the unit"):
+        calibration.apply(record[0], checks=checks)

@@ -29,6 +29,7 @@ CHECK_NOISE = 7.0
 _INTERVAL = ("device", "start", "end")
 _ANALYSER = "reference"  # the channel that holds an analyser's mean, for tubes that hung beside it
 _NO_SAMPLE = ("flag", "low", "high", "sd", "cv", "error", "uncertainty", "count", "n")
+_LIKELY = (1 / 1000, 30)  # a usual check over the highest fitted value
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,22 @@ def checks_for(
         return None
     options = {**reading, "timezone": deployment.given_zone}
     targets, devices = deployment.targets, deployment.dataset.devices
-    return check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
+    found = check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
+    _require_likely_unit(found, deployment)
+    return found
+
+
+def _require_likely_unit(found: CheckSet, deployment: Deployment) -> None:
+    """Refuse checks that are out by a factor of a thousand, as when ppb are written under ppm."""
+    for target in dict.fromkeys(target for target, _ in found.checks):
+        models = [entry.model for entry in deployment.entries if entry.model.target == target]
+        peaks = [ends[1] for model in models if (ends := model.facts.get("ranges", {}).get(str(target))) and ends[1]]
+        usual = np.median(np.concatenate([checks.mean for key, checks in found.checks.items() if key[0] == target]))
+        if peaks and usual > 0 and not _LIKELY[0] < usual / np.median(peaks) < _LIKELY[1]:
+            raise InputError(
+                f"The checks of {label(target.name)} come to about {usual:.3g} {target.unit}, but the model was fitted "
+                f"on values up to {np.median(peaks):.3g}. Correct the unit in the header of the --checks file."
+            )
 
 
 def check_corrector(
