@@ -21,9 +21,9 @@ ROWS = [("2025-03-01 00:00:00", "Zürich", 1.5, 20), ("2025-03-01 01:00:00", "Z�
 
 def zipped(members):
     content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(content, "w") as archive:
         for name, text in members.items():
-            archive.writestr(name, text)
+            archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED)  # undated: the bytes name tests
     return content.getvalue()
 
 
@@ -61,7 +61,7 @@ def series(values, minutes=60, header="time,PM2.5"):
         CLEAN.replace(f"{T1},Zürich,2.5,21", f"Temp (°C),time,NO2 (µg/m³),Site\n21,{T1},2.5,Zürich"),
         CLEAN.replace(T1, f"SD card ready\n\0\0\0{T1}"),
         CLEAN.replace(T0, f"1,{T0}").replace(T1, f"2,{T1}"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         zipped({"a/x.csv": CLEAN, "__MACOSX/a/._x.csv": "junk", "README.txt": "About these data", "x.pdf": ""}),
         workbook({"Notes": [["About"]], "Data": [line.split(",") for line in CLEAN.splitlines()]}),
         f"time,site,parameter,value,unit\n{T0},Zürich,NO2,1.5,ug/m3\n{T1},Zürich,NO2,2.5,ug/m3\n"
@@ -190,7 +190,7 @@ def test_frames_are_read_and_left_unchanged():
         ("time,PM2.5\n", "no rows"),
         ("a,b\n1,2\n", "no dates"),
         (f"time,note\n{T0},hello\n", "no readings"),
-        (gzip.compress(CLEAN.encode())[:-20], "damaged"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "damaged"),
         (b"PK\x03\x04 cut", "damaged"),
         (b"PAR1 cut", "damaged"),
         ('{"a": [1, 2', "not valid JSON"),
