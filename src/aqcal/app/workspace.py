@@ -40,7 +40,7 @@ class Workspace:
             newest = kept[name]
         self.fill(slot, [newest] if SLOTS[slot].is_single else list(kept.values()))
 
-    def fill(self, slot: str, files: list[Renamed], *, look: bool = True) -> None:
+    def fill(self, slot: str, files: list[Renamed]) -> None:
         """Make these the slot's files. Results that came from its earlier files no longer hold, and go."""
         for task in TASKS.values():
             if SLOTS[slot] in task.slots.values():
@@ -48,12 +48,11 @@ class Workspace:
                 self.answers[task.command].clear()
         self.forget(slot)
         for file in set(self.files[slot]) - set(files):
-            if Path(file).parent == self.folder:
-                Path(file).unlink()
+            Path(file).unlink()
         self.files[slot] = files
         if not files:
             self.answers[slot].clear()
-        elif look:
+        else:
             self.start(slot)
 
     def answer(self, panel: str, option: str, value: str) -> None:
@@ -135,7 +134,7 @@ class Workspace:
         if task.gives:
             slot, path = task.gives
             with (job.folder / path).open("rb") as output:
-                self.fill(slot, [], look=False)
+                self.fill(slot, [])
                 self.add(slot, [(Path(path).name, output)])
 
 

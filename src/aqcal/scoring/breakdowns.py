@@ -22,15 +22,3 @@ def metrics_table(
         found = scores(sensor, reference, ranks="spearman" in metrics)
         rows.append({**labels, **{name: found[name] for name in metrics}})
     return pl.DataFrame(rows, schema=None if rows else list(metrics), infer_schema_length=None).fill_nan(None)
-
-
-def metrics_by(pairs: pl.DataFrame, by: Sequence[str], metrics: Sequence[str] = tuple(METRICS)) -> pl.DataFrame:
-    """The metrics table of a frame with `sensor` and `reference` columns, for each group in order of appearance."""
-    groups = pairs.select(*by, "sensor", "reference").partition_by(list(by), as_dict=True)
-    return metrics_table(
-        (
-            (dict(zip(by, key, strict=True)), rows["sensor"].to_numpy(), rows["reference"].to_numpy())
-            for key, rows in groups.items()
-        ),
-        metrics,
-    )

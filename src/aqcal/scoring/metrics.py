@@ -58,11 +58,6 @@ def paired(sensor: ArrayLike, reference: ArrayLike) -> tuple[Floats, Floats]:
     return y[both], x[both]
 
 
-def mbe(sensor: ArrayLike, reference: ArrayLike) -> float:
-    """Mean bias error: positive if the sensor reads high. [unit of the values]"""
-    return mean_of(np.subtract(*paired(sensor, reference)))
-
-
 def mae(sensor: ArrayLike, reference: ArrayLike) -> float:
     """Mean absolute error. [unit of the values]
 

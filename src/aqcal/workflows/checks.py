@@ -72,7 +72,7 @@ def checks_for(
         if tube_bias is not None or check_noise is not None:
             raise InputError("--tube-bias and --check-noise describe --checks. Give that too, or leave them out.")
         return None
-    options = {**reading, "timezone": deployment.given_zone}
+    options = {**reading, "timezone": deployment.zone}
     targets, devices = deployment.targets, deployment.dataset.devices
     found = check_corrector(checks, targets, devices, tube_bias=tube_bias, check_noise=check_noise, options=options)
     _require_likely_unit(found, deployment)

@@ -48,20 +48,19 @@ _SCALES = ({"V": 1e3, "mV": 1.0}, {"ohm": 1.0, "kohm": 1e3})
 
 @dataclass(frozen=True)
 class Deployment:
-    """Sensor files, and the calibration that is to be applied to them."""
+    """Sensor files, and the calibration that is to be applied to them. `zone` is None if none was given."""
 
     calibration: Calibration
     dataset: Dataset
     start: np.datetime64 | None
     end: np.datetime64 | None
     log: Logbook
-    zone: str
+    zone: str | None
     shift: str | None
     paths: Sequence[Path]
     notes: Sequence[str]
     dropped: Counter[str]
     sides: Sides | None
-    given_zone: str | None = None
 
     @property
     def entries(self) -> Sequence[Entry]:
@@ -191,7 +190,7 @@ class Deployment:
         read_by_model = {name for entry in self.entries_for(signals.device, pooled=True) for name in entry.model.inputs}
         columns = {name: values for name, values in signals.columns.items() if name in read_by_model}
         if self.shift is None and columns:
-            require_same_clock([Changes.between(replace(signals, columns=columns), truth)], sides, self.zone)
+            require_same_clock([Changes.between(replace(signals, columns=columns), truth)], sides, self.zone or "UTC")
         return truth
 
 
@@ -231,7 +230,7 @@ def deploy(
     sides = beside(dataset, reference, options) if reference is not None or options.get("reference_column") else None
     datasets = sides.datasets if sides else [dataset]
     require_columns_used(datasets, options.get("column"))
-    zone = options.get("timezone") or "UTC"
+    zone = options.get("timezone")
     return Deployment(
         calibration,
         dataset,
@@ -244,7 +243,6 @@ def deploy(
         [*notes, *dataset.notes],
         Counter(),
         sides,
-        options.get("timezone"),
     )
 
 

@@ -123,7 +123,7 @@ def monitor(
         settings=set,
         options=reading,
     )
-    dataset, options = deployment.dataset, {**reading, "timezone": deployment.given_zone}
+    dataset, options = deployment.dataset, {**reading, "timezone": deployment.zone}
 
     deployment.require_signals(
         [entry for name in dataset.devices for entry in deployment.entries_for(name, pooled=pooled)]

@@ -54,7 +54,7 @@ class NetworkCalibration(Calibration):
             start=start,
             end=end,
             log=found.log,
-            zone=zone or "UTC",
+            zone=zone,
             shift=found.options.get("shift"),
             paths=found.paths,
             notes=(),
