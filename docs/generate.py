@@ -4,14 +4,14 @@ import inspect
 import re
 from pathlib import Path
 from types import UnionType
-from typing import Literal, Union, get_args, get_origin
+from typing import Union, get_args, get_origin
 
 from docstring_parser import DocstringStyle, parse
 
 import aqcal
 from aqcal.calibration.model_source import ModelSource
 from aqcal.cli import commands
-from aqcal.cli.parser import COMMANDS
+from aqcal.cli.commands import COMMANDS
 from aqcal.files import PathName
 from aqcal.models.flags import MEANINGS
 from aqcal.readers.options import Source, Sources
@@ -31,30 +31,23 @@ def markdown(text):
     return (text or "").replace("``", "`")
 
 
-def option_row(parameter):
-    kind, settings = get_args(parameter.annotation)
-    words = ", ".join(settings.name)
-    if kind is bool and parameter.default is True:
-        return f"`--no-{parameter.name}`", f"Do not {settings.help[0].lower()}{settings.help[1:]}"
-    if get_origin(kind) is Literal:
-        words += " " + "|".join(get_args(kind))
-    elif parameter.kind is parameter.VAR_POSITIONAL or settings.consume_multiple:
-        words += " ..."
-    has_default = parameter.default not in (None, False, parameter.empty)
-    return f"`{words}`", settings.help + (f" Default: {parameter.default}." if has_default else "")
+def option_row(argument):
+    words = ", ".join(argument.flags)
+    words += " " + "|".join(argument.choices) if argument.choices else " ..." * argument.takes_several
+    return f"`{words}`", argument.help
 
 
 def commands_page():
     parts, shared = [], {}
     for name in COMMANDS:
-        command, groups = getattr(commands, name), {}
-        for parameter in inspect.signature(command).parameters.values():
-            group = get_args(parameter.annotation)[1].group[0].name
-            groups.setdefault("" if group in ("Inputs", "Options") else group, []).append(option_row(parameter))
+        groups = {}
+        for argument in commands.arguments_of(name):
+            group = "" if argument.group in (commands.INPUTS, commands.OPTIONS) else argument.group
+            groups.setdefault(group, []).append(option_row(argument))
         own = groups.pop("")
         shared |= groups
         links = [f"[{title.lower()}](#{re.sub('[^a-z ]', '', title.lower()).replace(' ', '-')})" for title in groups]
-        parts += [f"## {name}", markdown(command.__doc__.strip()), table(["Argument", "Meaning"], own)]
+        parts += [f"## {name}", markdown(commands.description_of(name)), table(["Argument", "Meaning"], own)]
         parts += [f"It also takes the options of: {'; '.join(links)}."] if links else []
     for title, rows in shared.items():
         parts += [f"## {title}", table(["Option", "Meaning"], rows)]

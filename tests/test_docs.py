@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from aqcal.cli.parser import build_app
+from aqcal.cli.parser import parsed
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -42,7 +42,7 @@ def test_the_examples_of_the_api_run_in_order(tmp_path, monkeypatch, services):
 def test_every_command_parses_and_every_link_leads_somewhere(page):
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if line.startswith("aqcal "):
-            build_app().parse_args(shlex.split(line.partition("||")[0], comments=True)[1:])
+            parsed(shlex.split(line.partition("||")[0], comments=True)[1:])
     for code in blocks(page, "python"):
         compile(code, page.name, "exec")
     links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
@@ -52,8 +52,3 @@ def test_every_command_parses_and_every_link_leads_somewhere(page):
 @pytest.mark.parametrize("name", GENERATED)
 def test_a_generated_page_is_current(name):
     assert (ROOT / "docs" / name).read_text(encoding="utf-8") == GENERATED[name](), "run: make docs"
-
-
-@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
-def test_completion_knows_the_options(shell):
-    assert "reference-timezone" in build_app().generate_completion(shell=shell)

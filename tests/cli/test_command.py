@@ -1,6 +1,8 @@
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -8,7 +10,8 @@ from pair import PM, later, pair
 
 from aqcal import files
 from aqcal.cli import main
-from aqcal.cli.parser import COMMANDS
+from aqcal.cli.commands import COMMANDS
+from aqcal.cli.parser import parsed
 
 FIT = ["fit", "sensor.csv", "--reference", "reference.csv", "--model", "linear", "--no-report", "-o", "out"]
 
@@ -98,8 +101,56 @@ def test_ctrl_c_or_a_full_disk_leaves_earlier_outputs_whole(folder, monkeypatch,
     assert contents(folder) == before
 
 
-def test_a_negative_offset_or_shift_is_a_value():
-    assert main([*FIT, "--timezone", "-05:00", "--shift", "-1h"]) == 0
+@pytest.mark.parametrize(
+    ("line", "given"),
+    [
+        ("convert a -o - b --timezone -05:00", {"files": ["a", "b"], "output": "-", "timezone": "-05:00"}),
+        ("apply m a --shift -1h -o v", {"model": "m", "sensor": ["a"], "shift": "-1h", "output": "v"}),
+        ("inspect --column x=no2 a --column y=o3", {"files": ["a"], "column": ["x=no2", "y=o3"]}),
+        (
+            "inspect a --site 1 2 --site 3 --date-order DMY",
+            {"files": ["a"], "site": ["1", "2", "3"], "date_order": "dmy"},
+        ),
+        ("fetch weather --near -33.9,18.4 -o w", {"source": "weather", "near": "-33.9,18.4", "output": "w"}),
+        ("values p --as-of 2025-05-01 -o v", {"folder": "p", "as_of": "2025-05-01", "output": "v"}),
+        ("serve town --port 0 --no-browser", {"folder": "town", "port": 0, "browser": False}),
+        ("run", {}),
+    ],
+)
+def test_words_become_arguments(line, given):
+    assert parsed(line.split()) == (line.split()[0], given)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("fitt a", "the nearest is 'fit'"),
+        ("-o out fit a", "command comes first"),
+        ("apply m a -o v --poled", "the nearest is '--pooled'"),
+        ("apply m a -o v --pool", "Unknown option '--pool'"),
+        ("apply m a -o v -o w", "given twice"),
+        ("apply m a", "--output"),
+        ("apply m -o v", "SENSOR"),
+        ("export m n -o v", "Unknown input 'n'"),
+        ("explain m a -o v --rows many", "--rows"),
+    ],
+)
+def test_a_wrong_word_is_named(capsys, line, cause):
+    assert main(line.split()) == 2
+    assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"), [("aqcal su", "summarize"), ("aqcal fit --reference-t", "--reference-timezone")]
+)
+def test_bash_completes_commands_and_options(folder, monkeypatch, capsys, line, offered):
+    monkeypatch.setenv("HOME", str(folder))
+    assert main(["--install-completion", "--shell", "bash"]) == 0
+    (script,) = folder.glob(".local/**/aqcal")
+    asking = f"source '{script}'; COMP_LINE='{line}' COMP_POINT={len(line)} _python_argcomplete aqcal; echo $COMPREPLY"
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    answer = subprocess.run(["bash", "-c", asking], env=os.environ | {"PATH": path}, capture_output=True, text=True)
+    assert answer.stdout.split() == [offered]
 
 
 @pytest.mark.parametrize(

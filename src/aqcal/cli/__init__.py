@@ -6,7 +6,12 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
+from typing import Any
 
+from aqcal.cli.commands import workflow_of
+from aqcal.cli.parser import parsed
+from aqcal.cli.terminal import progress_shown, show
 from aqcal.errors import InputError, as_flag, spelling_options
 
 
@@ -37,18 +42,29 @@ def run() -> int:
 
 
 @spelling_options(as_flag)
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(words: Sequence[str] | None = None) -> int:
     """Run one command. The status is 0 if done, 1 if a requested check failed, 2 if the input cannot be used."""
-    from cyclopts import CycloptsError
-
-    from aqcal.cli.parser import build_app
-
     try:
-        return int(build_app()(arguments) or 0)
+        return _done(*parsed(sys.argv[1:] if words is None else words))
     except KeyboardInterrupt:
         return 130
-    except CycloptsError as error:
-        print(f"aqcal: {error}\nSee 'aqcal COMMAND --help'.", file=sys.stderr)
     except InputError as error:
         print(f"aqcal: {error}", file=sys.stderr)
-    return 2
+        return 2
+    except SystemExit as stop:
+        if stop.code:
+            raise
+        return 0  # the help was shown
+
+
+def _done(command: str, given: dict[str, Any]) -> int:
+    from aqcal.files import STANDARD_OUTPUT, require_own_folder
+
+    workflow = workflow_of(command)
+    if "output" in given and "report" in signature(workflow).parameters:  # refuse before the work, not after it
+        require_own_folder(given["output"], command)
+    with progress_shown():
+        result = workflow(**given)
+    if result is not None:
+        show(result, sys.stderr if given.get("output") == STANDARD_OUTPUT else sys.stdout)
+    return 0 if getattr(result, "passed", True) else 1

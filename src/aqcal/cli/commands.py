@@ -1,87 +1,124 @@
 """Each public function as a command: the same name, options and help, with words in place of frames."""
 
-import inspect as introspection  # the plain name is a command
-import sys
+import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from importlib import import_module
-from typing import Annotated, Any, Literal, get_args, get_origin, is_typeddict
-
-from cyclopts import Group, Parameter
-from docstring_parser import DocstringStyle, parse
+from os import PathLike
+from typing import Any, Literal, NamedTuple, get_args, get_origin, is_typeddict
 
 import aqcal
-from aqcal.cli.parser import COMMANDS
-from aqcal.cli.terminal import progress_shown, show
-from aqcal.files import STANDARD_OUTPUT, require_own_folder
-from aqcal.readers.options import Source
+from aqcal.errors import as_flag
 
-_ARGUMENTS = Group("Inputs", sort_key=0)
-_OPTIONS = Group("Options", sort_key=1)
+COMMANDS = {
+    "demo": "Run the main job on a simulated fleet.",
+    "inspect": "Say what was recognised in files, and what is wrong with them.",
+    "convert": "Write any supported file as the tidy table.",
+    "fit": "Calibrate sensors against a reference monitor.",
+    "apply": "Turn readings into concentrations, with intervals and flags.",
+    "evaluate": "Judge values by metrics and by EPA and EU standards.",
+    "summarize": "Give means, exceedances, indices, and which places and times are worst.",
+    "compare": "Rank models on the same splits.",
+    "explain": "Show what a model's values depend on.",
+    "network": "Correct sensors from nearby stations.",
+    "monitor": "List the sensors that need attention.",
+    "export": "Write a model as an equation, a workbook, Python or C.",
+    "fetch": "Download stations', sensors' or weather data.",
+    "init": "Start a project: a folder that keeps a network's values and their history.",
+    "run": "Bring a project up to date.",
+    "trace": "Say what made one of a project's values.",
+    "values": "Write a project's values, by device or site, as they stand or stood.",
+    "serve": "Do the same jobs in a browser.",
+}
+INPUTS, OPTIONS = "Inputs", "Options"
 _REPEATED = ("column", "reference_column")  # their values hold spaces; one flag takes one
 _OPTIONAL_OUTPUT = ("demo", "inspect", "trace")
 
 
-def __getattr__(name: str) -> Callable[..., int]:
-    if name not in COMMANDS:
-        raise AttributeError(name)
-    return as_command(import_module("aqcal.app.serve").serve if name == "serve" else getattr(aqcal, name))
+class Argument(NamedTuple):
+    """A function's parameter on the command line.
+
+    Attributes
+    ----------
+    word : type
+        What each of its words is read as: str, PathLike, int, float or a Literal; bool for a flag that takes none.
+    is_list : bool
+        Whether the function takes a list.
+    group : str
+        Its heading in the help. Those of `INPUTS` are given by position.
+    documented : function or TypedDict
+        Whose docstring explains it.
+    """
+
+    name: str
+    word: Any
+    is_list: bool
+    default: Any
+    group: str
+    documented: Any
+
+    @property
+    def is_required(self) -> bool:
+        """Whether it has no default."""
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def takes_several(self) -> bool:
+        """Whether several words may follow one flag."""
+        return self.is_list and self.name not in _REPEATED
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        """The words that it allows; none if it takes any."""
+        return get_args(self.word)
+
+    @property
+    def flags(self) -> list[str]:
+        """How it is written."""
+        if self.group == INPUTS:
+            return [self.name.upper()]
+        return [as_flag(self.name, False if self.default is True else None), *["-o"] * (self.name == "output")]
+
+    @property
+    def help(self) -> str:
+        """What it means."""
+        text = _meanings(self.documented).get(self.name, "")
+        if self.default is True:
+            return f"Do not {text[0].lower()}{text[1:]}"
+        return text if self.is_required or self.default in (None, False) else f"{text} Default: {self.default}."
 
 
-def as_command(workflow: Callable[..., Any]) -> Callable[..., int]:
-    """A function for the parser that runs the workflow, prints its result and returns the exit status."""
-    parameters = list(_parameters(workflow))
-    signature = introspection.Signature(parameters)
-
-    def command(*args: Any, **kwargs: Any) -> int:
-        given = signature.bind(*args, **kwargs).arguments
-        if "report" in signature.parameters and "output" in given:  # refuse before the work, not after it
-            require_own_folder(given["output"], workflow.__name__)
-        with progress_shown():
-            result = workflow(**{name: list(word) if isinstance(word, tuple) else word for name, word in given.items()})
-        if result is not None:
-            show(result, sys.stderr if given.get("output") == STANDARD_OUTPUT else sys.stdout)
-        return 0 if getattr(result, "passed", True) else 1
-
-    command.__signature__ = signature  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    command.__doc__ = (introspection.getdoc(workflow) or "").partition("\nParameters\n")[0]
-    return command
+def workflow_of(command: str) -> Callable[..., Any]:
+    """The function that a command calls."""
+    return getattr(import_module("aqcal.app.serve") if command == "serve" else aqcal, command)
 
 
-def _helps(documented: Any) -> dict[str, str]:
-    parsed = parse(documented.__doc__ or "", DocstringStyle.NUMPYDOC)
-    return {item.arg_name: " ".join((item.description or "").split()) for item in parsed.params}
+def description_of(command: str) -> str:
+    """The opening of its function's docstring."""
+    return (inspect.getdoc(workflow_of(command)) or "").partition("\nParameters\n")[0].strip()
 
 
-def _parameters(workflow: Callable[..., Any]) -> Iterator[introspection.Parameter]:
-    helps = _helps(workflow)
-    for found in introspection.signature(workflow, eval_str=True).parameters.values():
-        name, text = found.name, helps.get(found.name, "")
+def arguments_of(command: str) -> Iterator[Argument]:
+    """Its function's parameters in order, and then the keys of the TypedDict of its other options."""
+    workflow = workflow_of(command)
+    for found in inspect.signature(workflow, eval_str=True).parameters.values():
         if found.kind is found.VAR_KEYWORD:
-            yield from _grouped_options(get_args(found.annotation)[0])
-        elif found.kind is not found.KEYWORD_ONLY and found.default is found.empty:
-            many = _word_type(found.annotation) == list[str]
-            settings = Parameter(name=name.upper(), help=text, group=_ARGUMENTS, required=True)
-            kind = found.VAR_POSITIONAL if many else found.POSITIONAL_ONLY
-            yield introspection.Parameter(name, kind, annotation=Annotated[str, settings])
-        elif name == "folder":  # a project's, which may be left out
-            annotation = Annotated[str, Parameter(name="FOLDER", help=text, group=_ARGUMENTS)]
-            yield found.replace(kind=found.POSITIONAL_ONLY, annotation=annotation)
-        elif name == "output" and workflow.__name__ not in _OPTIONAL_OUTPUT:
-            yield _option(name, str, found.empty, text, _OPTIONS)
-        else:
-            yield _option(name, found.annotation, found.default, text, _OPTIONS)
+            yield from _grouped_arguments(get_args(found.annotation)[0])
+            continue
+        is_input = found.name == "folder" or (found.kind is not found.KEYWORD_ONLY and found.default is found.empty)
+        default = found.empty if found.name == "output" and command not in _OPTIONAL_OUTPUT else found.default
+        yield Argument(found.name, *_words_for(found.annotation), default, INPUTS if is_input else OPTIONS, workflow)
 
 
-def _grouped_options(options: type) -> Iterator[introspection.Parameter]:
+def _grouped_arguments(options: type) -> Iterator[Argument]:
     """The keys of a TypedDict, each under the heading of the class that declares it."""
-    remaining = dict(options.__annotations__)
-    for position, declared in enumerate(lineage(options)):
-        group = Group((declared.__doc__ or "More options").partition("\n")[0].rstrip("."), sort_key=2 + position)
-        for name, text in _helps(declared).items():
-            if name in remaining:
-                annotation = remaining.pop(name)
-                yield _option(name, annotation, False if annotation is bool else None, text, group)
+    classes = lineage(options)
+    declarers = {name: declared for declared in classes for name in declared.__annotations__}
+    for declared in classes:
+        heading = (declared.__doc__ or "More options").partition("\n")[0].rstrip(".")
+        for name, annotation in declared.__annotations__.items():
+            if declarers[name] is declared:
+                yield Argument(name, *_words_for(annotation), False if annotation is bool else None, heading, declared)
 
 
 def lineage(options: type) -> list[type]:
@@ -89,31 +126,24 @@ def lineage(options: type) -> list[type]:
     modules = map(import_module, (options.__module__, "aqcal.data.options"))
     declared = {found for module in modules for found in vars(module).values() if is_typeddict(found)}
     extended = [found for found in declared if found.__annotations__.keys() <= options.__annotations__.keys()]
-    return sorted(extended, key=lambda found: -len(found.__annotations__))
+    return sorted(extended, key=lambda found: (-len(found.__annotations__), found.__name__))
 
 
-def _option(name: str, annotation: Any, default: Any, text: str, group: Group) -> introspection.Parameter:
-    word = _word_type(annotation)
-    flag = "--" + name.removesuffix("_").replace("_", "-")
-    settings = Parameter(
-        name=[flag, "-o"] if name == "output" else flag,
-        help=text,
-        group=group,
-        negative=None if default is True else (),
-        consume_multiple=word == list[str] and name not in _REPEATED,
-        allow_leading_hyphen=name in ("shift", "near", "output") or name.endswith("timezone"),
-        json_list=False,
-    )
-    return introspection.Parameter(
-        name, introspection.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[word, settings]
-    )
-
-
-def _word_type(annotation: Any) -> Any:
-    """What the command line can give for a Python type."""
+def _words_for(annotation: Any) -> tuple[Any, bool]:
+    """What the command line can give for a Python type, and whether that is a list. Text stands for any type."""
     choices = (annotation,) if get_origin(annotation) in (Literal, Sequence) else get_args(annotation) or (annotation,)
     for choice in choices:
         if get_origin(choice) is Sequence:
-            item = get_args(choice)[0]
-            return list[str] if item in (str, Source) else list[item]  # type: ignore[valid-type]
-    return next((choice for choice in choices if choice in (bool, int, float) or get_origin(choice) is Literal), str)
+            return _words_for(get_args(choice)[0])[0], True
+    if PathLike in map(get_origin, choices):
+        return PathLike, False
+    typed = (choice for choice in choices if choice in (bool, int, float) or get_origin(choice) is Literal)
+    return str if str in choices else next(typed, str), False
+
+
+@cache
+def _meanings(documented: Any) -> dict[str, str]:
+    from docstring_parser import DocstringStyle, parse
+
+    parsed = parse(documented.__doc__ or "", DocstringStyle.NUMPYDOC)
+    return {item.arg_name: " ".join((item.description or "").split()) for item in parsed.params}
