@@ -9,6 +9,7 @@ from databases import database, postgresql  # noqa: F401
 from hypothesis import settings
 from services import no_live_service, services  # noqa: F401
 
+from aqcal import parallel
 from aqcal.errors import as_flag, spelling_options
 
 os.environ.setdefault("SCIPY_ARRAY_API", "1")  # without it, scikit-learn skips one of its own checks
@@ -21,6 +22,12 @@ def options_as_flags():
     """Errors and notes name options as the shell does, so that a test can match `--timezone`."""
     with spelling_options(as_flag):
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_processes(monkeypatch):
+    """Work stays in this process however slow the machine is, unless a test says otherwise."""
+    monkeypatch.setattr(parallel, "WORTH_A_PROCESS", float("inf"))
 
 
 @pytest.fixture(scope="session")

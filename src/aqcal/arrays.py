@@ -1,4 +1,4 @@
-"""The array types that every layer uses, and the mean that skips what is missing."""
+"""The array types that every layer uses, and ways to skip what is missing."""
 
 from typing import TypeAlias
 
@@ -18,3 +18,13 @@ def mean_of_known(values: ArrayLike, *, axis: int) -> Floats:
     known = np.isfinite(values)
     counts = known.sum(axis=axis)
     return np.where(known, values, 0.0).sum(axis=axis) / np.where(counts, counts, np.nan)
+
+
+def known_in_rows(table: np.ndarray) -> Ints:
+    """How many finite values each row has. For short rows, a product is several times as quick as a sum."""
+    return (np.isfinite(table) @ np.ones(table.shape[1], dtype=np.float32)).astype(np.int64)
+
+
+def complete_rows(table: Floats) -> Floats:
+    """The rows that lack no value, with each column in one piece, so that its statistics are quick."""
+    return table.T.compress(known_in_rows(table) == table.shape[1], axis=1).T

@@ -50,9 +50,14 @@ def spelling_options(spelling: Spelling) -> Iterator[None]:
         _spelling.reset(token)
 
 
+def current_spelling() -> Spelling:
+    """How the running interface names options."""
+    return _spelling.get()
+
+
 def spelled(option: str, value: OptionValue = None) -> str:
     """An option as the running interface names it, for a note or the cause of an error."""
-    return _spelling.get()(option, value)
+    return current_spelling()(option, value)
 
 
 class Remedy(NamedTuple):

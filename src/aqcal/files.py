@@ -29,6 +29,8 @@ STANDARD_OUTPUT = "-"
 SUMMARY, REPORT, MODEL_FILE = "summary.json", "report.html", "model.aqcal"
 MANIFEST = ".aqcal.json"
 """In an output folder, the command and the SHA-256 of each file that it wrote. No other file is ever removed."""
+_UTC = pl.Datetime("us", "UTC")
+_CELLS_AT_ONCE = 500_000
 _ELSEWHERE = Remedy("Choose another place with {}.", "output")
 
 
@@ -219,7 +221,7 @@ def is_table_file(output: PathName) -> bool:
 
 def write_table(parts: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> None:
     """Write a table, or its parts in turn, as CSV or Parquet according to the extension. Parts share one schema."""
-    parts = [parts] if isinstance(parts, pl.DataFrame) else parts
+    parts = [parts] if isinstance(parts, pl.DataFrame) else _gathered(parts)
     if path.suffix.lower() == ".csv":
         with path.open("wb") as file:
             for number, part in enumerate(parts):
@@ -237,9 +239,22 @@ def write_table(parts: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> Non
         raise InputError(f"Cannot tell the format of {path.name}. End the output's name in .csv or .parquet.")
 
 
+def _gathered(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Small parts joined, since each call to write costs as much as thousands of rows."""
+    held, cells = [], 0
+    for part in parts:
+        held.append(part)
+        if (cells := cells + part.height * part.width) >= _CELLS_AT_ONCE:
+            yield pl.concat(held)
+            held, cells = [], 0
+    if held:
+        yield pl.concat(held)
+
+
 def write_csv(table: pl.DataFrame, file: IO[bytes], *, header: bool = True) -> None:
     """Write a table as CSV, with its text safe to open in a spreadsheet."""
-    _inert(table).write_csv(file, include_header=header, datetime_format=TIME_TEXT)
+    plain_times = (cells.cast(pl.Datetime("us")) if cells.dtype == _UTC else cells for cells in table)  # quicker
+    pl.DataFrame(list(map(_inert, plain_times))).write_csv(file, include_header=header, datetime_format=TIME_TEXT)
 
 
 @contextmanager
@@ -263,12 +278,12 @@ def write_text(text: str, path: Path) -> None:
     path.write_text(text, encoding="utf-8", newline="\n")
 
 
-def _inert(table: pl.DataFrame) -> pl.DataFrame:
-    """Keep text as text in a spreadsheet."""
-    guard = f"^({FORMULA_START})"
-    names = pl.Series(table.columns, dtype=pl.String).str.replace(guard, "'$1")
-    table = table.with_columns(pl.col(pl.String).str.replace(guard, "'$1"))
-    return table.rename(dict(zip(table.columns, names, strict=True)))
+def _inert(cells: pl.Series) -> pl.Series:
+    """Keep a column's name and text as text in a spreadsheet."""
+    start = f"^{FORMULA_START}"
+    if cells.dtype == pl.String and cells.str.contains(start).any():
+        cells = cells.str.replace(start, "'$0")
+    return cells.alias(f"'{cells.name}") if re.match(start, cells.name) else cells
 
 
 def plain(value: Any) -> Any:

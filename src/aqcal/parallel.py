@@ -1,18 +1,22 @@
-"""Independent pieces of work, spread over the cores or over a cluster."""
+"""Independent pieces of work, spread over threads, other processes or a cluster."""
 
+import gc
 import os
 import pickle
+import signal
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from threading import local
+from itertools import islice
+from threading import Thread, local
 from typing import Any, TypeVar
 
-from aqcal.errors import InputError, Remedy, spelled
+from aqcal.errors import InputError, Remedy, current_spelling, spelled, spelling_options
 from aqcal.progress import track
 
 Item = TypeVar("Item")
@@ -20,9 +24,14 @@ Answer = TypeVar("Answer")
 
 PATIENCE = 15
 """Seconds to wait for a scheduler to answer, and for its first worker."""
+WORTH_A_PROCESS = 1.5
+"""Seconds of work that repay the start of one more process."""
+_MOST_PROCESSES = 15  # each takes over 100 MB, and this one could not keep more of them busy
+_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 
 _thread = local()
 _client: ContextVar[Any] = ContextVar("client", default=None)
+_is_algebra_plain = False
 
 
 def cores() -> int:
@@ -31,30 +40,57 @@ def cores() -> int:
 
 
 def each(
-    work: Callable[[Item], Answer], items: Iterable[Item], label: str = "", *, portable: bool = False
+    work: Callable[[Item], Answer],
+    items: Iterable[Item],
+    label: str = "",
+    *,
+    total: int | None = None,
+    portable: bool = False,
 ) -> Iterator[Answer]:
     """Yield ``work(item)`` for every item, in order, using every core.
 
     Items are drawn only a little ahead of the answers, so a long stream stays small in memory. Work that
     calls `each` again runs that part on its own thread, so the cores are never oversubscribed. With a label,
-    progress is reported.
+    progress is reported. A stream's `total` says how many items to expect.
 
-    Work is `portable` if it reads no file and changes nothing outside itself. Under `on_cluster`, such work
-    runs on the cluster.
+    Work is `portable` if it reads no file and changes nothing outside itself. Under `on_cluster`, such work runs on
+    the cluster. Otherwise it moves from threads to processes if it proves long: threads that work on short arrays
+    mostly wait for one another.
     """
-    total = len(items) if isinstance(items, Sized) else None
+    total = len(items) if isinstance(items, Sized) else total
     if getattr(_thread, "is_worker", False):
         answers: Iterator[Answer] = map(work, items)
     elif portable and _client.get() is not None:
-        answers = _on_workers(_client.get(), work, items)
+        answers = _on_the_cluster(_client.get(), work, items)
+    elif total == 1 or cores() == 1:
+        answers = map(work, items)
     else:
-        answers = map(work, items) if total == 1 or cores() == 1 else _on_threads(work, items)
+        answers = _on_threads_or_processes(work, iter(items), total) if portable and total else _on_threads(work, items)
     return _with_plain_algebra(track(answers, label, total) if label else answers)
+
+
+@contextmanager
+def meanwhile(work: Callable[[Item], Answer], item: Item, seconds: float) -> Iterator[Callable[[], Answer]]:
+    """Start work that changes nothing outside itself and takes about so many seconds. Give a function for its answer.
+
+    If that is too little for a process of its own, the function does the work.
+    """
+    with _Processes(min(1, _worthwhile_processes(seconds))) as processes:
+        future = processes.submit(work, item)
+        yield lambda: processes.answer(future, work, item)
+
+
+def tune_own_process() -> None:
+    """In a process that only aqcal uses: start no threads for small matrices, and spend less on managing memory."""
+    global _is_algebra_plain
+    gc.set_threshold(1_000_000)  # imports and models make many objects, and all stay
+    bytes(31 << 20)  # once it has freed so large a block, glibc keeps smaller ones for the next array
+    _is_algebra_plain = "numpy" not in sys.modules and os.environ.setdefault("OPENBLAS_NUM_THREADS", "1") == "1"
 
 
 def _with_plain_algebra(answers: Iterator[Answer]) -> Iterator[Answer]:
     """Hold linear algebra to one thread. Its own threads fight over small matrices, and change the last digits."""
-    is_held = getattr(_thread, "is_worker", False) or os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+    is_held = _is_algebra_plain or getattr(_thread, "is_worker", False)
     with nullcontext() if is_held else _libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"):
         yield from answers
 
@@ -116,16 +152,135 @@ def _on_threads(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
-def _on_workers(client: Any, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-    """Each task carries all that it needs, so the scheduler can run it again if its worker is lost."""
+def _on_threads_or_processes(work: Callable[[Item], Answer], items: Iterator[Item], total: int) -> Iterator[Answer]:
+    started, done, wanted = time.perf_counter(), 0, 0
+
+    def until_it_proves_long() -> Iterator[Item]:
+        while not wanted and (drawn := list(islice(items, 1))):
+            yield drawn.pop()
+
+    for done, answer in enumerate(_on_threads(work, until_it_proves_long()), 1):
+        yield answer
+        if done >= cores():
+            wanted = wanted or _worthwhile_processes((time.perf_counter() - started) * (total / done - 1))
+    if wanted:
+        yield from _on_processes(work, items, wanted)
+
+
+def _worthwhile_processes(seconds: float) -> int:
+    """How many processes should help this one with so much work."""
+    if seconds < WORTH_A_PROCESS or getattr(_thread, "is_worker", False):
+        return 0
+    from loky import cpu_count  # it knows a container's quota
+
+    return int(min(cpu_count() - 1, _MOST_PROCESSES, seconds / WORTH_A_PROCESS))
+
+
+def _on_processes(work: Callable[[Item], Answer], items: Iterable[Item], count: int) -> Iterator[Answer]:
+    """While the others start or have enough to do, this process takes the next item itself."""
+    pending: deque[tuple[Future[Any], Item | None, bool]] = deque()
+
+    def oldest() -> Answer:
+        future, item, is_away = pending.popleft()
+        return processes.answer(future, work, item) if is_away else future.result()  # type: ignore[arg-type]
+
+    with _Processes(count) as processes:
+        loaded = [processes.submit(bool, work) for _ in range(count)]
+        for item in items:
+            busy = sum(not future.done() for future, *_ in pending)
+            if processes.are_sound and busy < 2 * sum(future.done() for future in loaded):
+                pending.append((processes.submit(work, item), item, True))
+            else:
+                pending.append((_done_here(work, item), None, False))
+            while pending and (pending[0][0].done() or len(pending) > 6 * count):
+                yield oldest()
+        while pending:
+            yield oldest()
+
+
+def _done_here(work: Callable[[Item], Answer], item: Item) -> Future[Answer]:
+    future: Future[Answer] = Future()
+    was_worker, _thread.is_worker = getattr(_thread, "is_worker", False), True
+    try:
+        future.set_result(work(item))
+    except Exception as error:  # raised in its turn, so that the first item's error is the one that is seen
+        future.set_exception(error)
+    finally:
+        _thread.is_worker = was_worker
+    return future
+
+
+class _Processes:
+    """Processes that end with the block. Work that fails there is done again here, where it gives its own error.
+
+    So nothing is lost to a learner that cannot be pickled, a process that is killed, or a system that starts none.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.are_sound, self._pool = count > 0, None
+        if count:
+            from loky import ProcessPoolExecutor
+
+            with suppress(OSError, NotImplementedError):
+                self._pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD)
+
+    def __enter__(self) -> "_Processes":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+
+    def submit(self, work: Callable[[Item], Any], item: Item) -> Future[bytes | None]:
+        if self._pool:
+            with suppress(Exception):
+                return self._pool.submit(_run_packed, _packed(work, item))
+        (refused := Future[bytes | None]()).set_result(None)
+        return refused
+
+    def answer(self, future: Future[bytes | None], work: Callable[[Item], Answer], item: Item) -> Answer:
+        if future.exception() is None and (packed := future.result()):
+            return pickle.loads(packed)
+        self.are_sound = False
+        return work(item)
+
+
+def _serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tune_own_process()
+    if os.name == "posix":
+        Thread(target=watch, daemon=True).start()
+
+
+def _packed(work: Callable[[Item], Any], item: Item) -> bytes:
+    """A task as bytes, so that Dask does not take the item's tuples, lists and frames for parts of its own graph."""
     import cloudpickle
+
+    return cloudpickle.dumps((work, item, current_spelling()))
+
+
+def _run_packed(task: bytes) -> bytes:
+    import cloudpickle
+
+    _thread.is_worker = True
+    work, item, spelling = pickle.loads(task)
+    with spelling_options(spelling):
+        return cloudpickle.dumps(work(item))
+
+
+def _on_the_cluster(client: Any, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    """Each task carries all that it needs, so the scheduler can run it again if its worker is lost."""
     from distributed import KilledWorker
 
-    packed = cloudpickle.dumps(work)
-
     def submit(item: Item) -> Any:
-        # As bytes, so that Dask does not take the item's tuples, lists and frames for parts of its own graph.
-        return client.submit(_run_packed, packed, cloudpickle.dumps(item), pure=False)
+        return client.submit(_run_packed, _packed(work, item), pure=False)
 
     try:
         for future in _in_order(submit, items, 2 * max(1, sum(client.nthreads().values()))):
@@ -134,13 +289,6 @@ def _on_workers(client: Any, work: Callable[[Item], Answer], items: Iterable[Ite
         raise InputError(
             "One device's work stopped several workers in turn. Give each worker more memory (--memory-limit)."
         ) from error
-
-
-def _run_packed(work: bytes, item: bytes) -> bytes:
-    import cloudpickle
-
-    _thread.is_worker = True
-    return cloudpickle.dumps(pickle.loads(work)(pickle.loads(item)))
 
 
 def _awaited(client: Any, future: Any) -> bytes:

@@ -63,6 +63,15 @@ def test_rolling_matches_pandas(statistic):
     np.testing.assert_allclose(evaluate(f.rolling(X, statistic, 7, 5), signals(x=x)), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("wild", [1e20, -3.4e38, np.inf])
+@pytest.mark.parametrize("statistic", ["mean", "median", "min", "max"])
+def test_a_wild_reading_is_forgotten_once_it_leaves_the_window(statistic, wild):
+    x = np.random.default_rng(0).uniform(size=200)
+    formula = f.rolling(X, statistic, 7, 5)
+    spoilt = evaluate(formula, signals(x=np.where(np.arange(200) == 20, wild, x)))
+    np.testing.assert_allclose(spoilt[27:], evaluate(formula, signals(x=x))[27:], atol=1e-9)
+
+
 def test_the_stated_history_is_enough():
     formula = f.rolling(X - f.smoothed(f.lag(X, 2), 3), "max", 5)
     whole, needed = signals(x=gappy(2)), look_back([formula])

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from aqcal import InputError
 from aqcal.calibration.evidence.sensor import Trailing
 from aqcal.data.sites import EARTH_RADIUS, Site, distances, nearest, sites_of
-from aqcal.data.stations import Stations, consensus, kriging_weights, row_medians
+from aqcal.data.stations import Ranked, Stations, kriging_weights, row_medians
 from aqcal.pollutants import Header
 from aqcal.records.clock import HOUR, Period
 
@@ -70,7 +70,7 @@ def test_two_monitors_at_one_site_share_their_weight():
 
 @given(gappy, arrays(float, 5, elements=st.floats(0.01, 1)))
 def test_the_consensus_lies_among_the_stations_that_reported(values, weights):
-    for row, found in zip(values, consensus(values.copy(), weights), strict=True):
+    for row, found in zip(values, Ranked.of(values).consensus(weights), strict=True):
         known = row[np.isfinite(row)]
         assert known.min() - 1e-9 <= found <= known.max() + 1e-9 if len(known) else np.isnan(found)
 

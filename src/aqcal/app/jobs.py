@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 from aqcal.app.state import Outcome
 from aqcal.app.words import as_control, for_the_page
 from aqcal.errors import InputError, spelling_options
+from aqcal.parallel import tune_own_process
 from aqcal.progress import listening
 
 Call: TypeAlias = Callable[[], Outcome]
@@ -43,7 +44,7 @@ def outcome_of(call: Call) -> Outcome:
 def _work(pipe: Connection, modules: Sequence[str]) -> None:
     """Load the libraries, then do each job that arrives, and send its progress and its outcome."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the server, which then stops this process
-    gc.set_threshold(200_000)
+    tune_own_process()
     for module in modules:
         if not pipe.poll():  # a job that waits loads what it needs itself
             resolve_name(module)

@@ -20,7 +20,6 @@ from aqcal.models.contract import Entry
 from aqcal.models.flags import DOUBTS
 from aqcal.parallel import each, on_cluster
 from aqcal.pollutants import Header, label
-from aqcal.progress import track
 from aqcal.readers.options import Sources
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
@@ -164,8 +163,7 @@ def calibrated_parts(deployment: Deployment, evidence: Sequence[FieldEvidence] =
         for signals in deployment.signals()
     )
     rows = 0
-    parts = each(_DeviceJob.run, list(jobs) if len(devices) == 1 else jobs, portable=True)
-    for part in track(parts, "Calibrating", len(devices)):
+    for part in each(_DeviceJob.run, jobs, "Calibrating", total=len(devices), portable=True):
         rows += part.height
         yield part.drop("device") if list(devices) == [UNNAMED] else part
     if not rows:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -260,9 +261,7 @@ def _packed(value: Any, pools: dict[str, bytearray]) -> Any:
     return {"array": name, "first": first, "shape": list(array.shape)}
 
 
-def _unpacked(value: Any, pools: Mapping[str, np.ndarray]) -> Any:
-    if not isinstance(value, dict):
-        return value
+def _unpacked(value: Mapping[str, Any], pools: Mapping[str, np.ndarray]) -> Any:
     array = pools[value["array"]][value["first"] :][: math.prod(value["shape"])].reshape(value["shape"])
     return array if array.ndim else array.item()
 
@@ -271,9 +270,11 @@ def _nodes(rows: Sequence[Any], pools: Mapping[str, np.ndarray]) -> list[Formula
     nodes: list[Formula] = []
     depths: list[int] = []
     for op, args, settings in rows:
-        settings = {name: _unpacked(value, pools) for name, value in settings.items()}
-        nodes.append(Formula(op, tuple(nodes[arg] for arg in args), settings))
-        depths.append(1 + max((depths[arg] for arg in args), default=0))
+        for name, value in settings.items():
+            if isinstance(value, dict):
+                settings[name] = _unpacked(value, pools)
+        nodes.append(Formula(sys.intern(op), tuple(map(nodes.__getitem__, args)), settings))
+        depths.append(1 + max(map(depths.__getitem__, args)) if args else 1)
         if depths[-1] > DEEPEST or not is_sound(nodes[-1]):
             raise ValueError(f"unsound node {len(nodes) - 1}")
     return nodes

@@ -1,11 +1,9 @@
 """The command line: it parses, calls a workflow and prints."""
 
 import gc
-import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from inspect import signature
 from typing import Any
 
@@ -13,6 +11,7 @@ from aqcal.cli.commands import workflow_of
 from aqcal.cli.parser import parsed
 from aqcal.cli.terminal import progress_shown, show
 from aqcal.errors import InputError, as_flag, spelling_options
+from aqcal.parallel import tune_own_process
 
 
 def _leave(number: int, _frame: object) -> None:
@@ -21,24 +20,16 @@ def _leave(number: int, _frame: object) -> None:
     raise SystemExit(128 + number)
 
 
-@contextmanager
-def tuned_process() -> Iterator[None]:
-    """Start no threads for small matrices, and seldom look for garbage: imports make many objects that all stay."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(200_000)
+def run() -> int:
+    """The ``aqcal`` program: `main`, in a process that is tuned for it."""
+    tune_own_process()
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup
             signal.signal(getattr(signal, name), _leave)
     try:
-        yield
-    finally:
-        gc.freeze()  # the process is about to end, and need not look once more
-
-
-def run() -> int:
-    """The ``aqcal`` program: `main`, in a process that is tuned for it."""
-    with tuned_process():
         return main()
+    finally:
+        gc.freeze()  # the process is about to end, and need not look for garbage once more
 
 
 @spelling_options(as_flag)

@@ -135,7 +135,7 @@ def _words_for(annotation: Any) -> tuple[Any, bool]:
     for choice in choices:
         if get_origin(choice) is Sequence:
             return _words_for(get_args(choice)[0])[0], True
-    if PathLike in map(get_origin, choices):
+    if any(get_origin(choice) is PathLike for choice in choices):
         return PathLike, False
     typed = (choice for choice in choices if choice in (bool, int, float) or get_origin(choice) is Literal)
     return str if str in choices else next(typed, str), False

@@ -1,6 +1,7 @@
 """The `compare` command."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from aqcal.arrays import Mask
@@ -12,7 +13,7 @@ from aqcal.data.pairing import colocate
 from aqcal.errors import InputError, Remedy, require_choice
 from aqcal.files import PathName
 from aqcal.models import catalog
-from aqcal.models.catalog import contender
+from aqcal.models.catalog import Contender, contender
 from aqcal.parallel import each
 from aqcal.readers.options import Sources
 from aqcal.records.colocation import Colocation
@@ -86,14 +87,8 @@ def compare(
     )
     contenders = {name: contender(asked, campaign.sensors.plain_pm) for name, asked in _by_name(model).items()}
 
-    def ranked_on(colocation: Colocation) -> RankedModels | Failure:
-        try:
-            return rank_models(colocation, contenders, _SPLITTERS[split](colocation.paired, folds), lengths=lengths)
-        except InputError as error:
-            device, name = colocation.device, colocation.target.name
-            return Failure(device, name, error.about(f"{subject_of(name, device)} in {campaign.sensors.label}"))
-
-    outcomes = [*campaign.failures, *each(ranked_on, campaign.colocations, "Comparing")]
+    ranked_on = partial(_ranked, contenders, split, folds, lengths, campaign.sensors.label)
+    outcomes = [*campaign.failures, *each(ranked_on, campaign.colocations, "Comparing", portable=True)]
     comparisons = [found for found in outcomes if isinstance(found, RankedModels)]
     failures = [found for found in outcomes if isinstance(found, Failure)]
     if not comparisons:
@@ -168,3 +163,13 @@ def _by_name(models: Any) -> dict[str, Any]:
             earlier = sum(name.split()[0] == kind for name in found)
             found[f"{kind} {earlier + 1}" if earlier else kind] = model
     return found or {name: name for name in USUAL_MODELS}
+
+
+def _ranked(
+    contenders: Mapping[str, Contender], split: str, folds: int, lengths: bool, files: str, colocation: Colocation
+) -> RankedModels | Failure:
+    try:
+        return rank_models(colocation, contenders, _SPLITTERS[split](colocation.paired, folds), lengths=lengths)
+    except InputError as error:
+        device, name = colocation.device, colocation.target.name
+        return Failure(device, name, error.about(f"{subject_of(name, device)} in {files}"))

@@ -62,7 +62,7 @@ def colocate(
             return means, error
 
     found = campaign.signals(noting_stamps, own_clocks=not has_own_means)
-    paired = list(each(pair, list(found) if len(campaign.sensors.devices) == 1 else found))
+    paired = list(each(pair, found, total=len(campaign.sensors.devices)))
     failures = [Failure(means.device, "", outcome) for means, outcome in paired if isinstance(outcome, InputError)]
     colocations = [colocation for _, outcome in paired if isinstance(outcome, list) for colocation in outcome]
     if not colocations:

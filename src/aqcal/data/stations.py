@@ -1,6 +1,6 @@
 """Reference stations, and the background that several of them give at a place."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats, Ints, Mask, Times
+from aqcal.arrays import Floats, Ints, Mask, Times, known_in_rows
 from aqcal.data.campaign import Campaign
 from aqcal.data.sites import Sites, distances, nearest
 from aqcal.errors import InputError
@@ -22,6 +22,7 @@ RADIUS = 50.0
 MOST_STATIONS = 10
 REACH = 15.0
 """The distance over which the air differs about as much as a typical station is noisy. [km]"""
+_KEPT_RANKINGS = 4
 _LEAST_WEIGHT = 0.01  # a screened station keeps a little weight, for the hours when nearer ones are out
 
 
@@ -99,7 +100,9 @@ class Stations:
 
     def _rows(self, times: Times) -> tuple[Ints, Mask]:
         wanted = self.period.number(times)
-        rows = np.minimum(np.searchsorted(self.numbers, wanted), len(self.numbers) - 1)
+        has_gaps = self.numbers[-1] - self.numbers[0] >= len(self.numbers)
+        rows = np.searchsorted(self.numbers, wanted) if has_gaps else np.maximum(wanted - self.numbers[0], 0)
+        rows = np.minimum(rows, len(self.numbers) - 1)
         return rows, self.numbers[rows] == wanted
 
     def background(self, weights: Mapping[str, float]) -> Floats:
@@ -107,8 +110,22 @@ class Stations:
         present = [name for name in weights if name in self.series]
         if not present:
             return np.full(len(self.numbers), np.nan)
-        values = np.column_stack([self.series[name] for name in present])
-        return consensus(values, np.array([weights[name] for name in present]))
+        return self.consensus(present, np.array([weights[name] for name in present]))
+
+    def consensus(self, names: Sequence[str], weights: Floats, sets: Ints | None = None) -> Floats:
+        """That of `Ranked`. Neighbouring places have the same stations, so the last few rankings are kept."""
+        if len(names) == 1:
+            return self.series[names[0]].copy()
+        key = tuple(sorted(names))
+        if (ranked := self._rankings.get(key)) is None:
+            if len(self._rankings) >= _KEPT_RANKINGS:
+                self._rankings.clear()
+            ranked = self._rankings[key] = Ranked.of(np.column_stack([self.series[name] for name in key]))
+        return ranked.consensus(weights[..., list(map(names.index, key))], sets)
+
+    @cached_property
+    def _rankings(self) -> "dict[tuple[str, ...], Ranked]":
+        return {}
 
     @cached_property
     def noise(self) -> dict[str, float]:
@@ -184,31 +201,54 @@ def stations_of(campaign: Campaign, target: Header, period: Period | None = None
     return Stations.from_means(monitors.means_of(target, period, campaign.log), target, period, monitors.sites)
 
 
-def consensus(values: Floats, weights: Floats) -> Floats:
-    """Each row's weighted mean, once its values are pulled to within one mean deviation of their weighted median.
+class Ranked(NamedTuple):
+    """Several series, as the lowest value of each row, then the next lowest, and so on. Missing ones come last.
 
-    So one station's own plume, or its fault, hardly moves the result.
-
-    >>> consensus(np.array([[10.0, 11.0, 12.0, 11.0, 90.0]]), np.ones(5)).round(1)
-    array([14.2])
+    Attributes
+    ----------
+    values : array
+        Ranks by rows, with zero for a missing value.
+    series : array of int
+        Which series each value is from; for a missing one, the number of series.
     """
-    if values.shape[1] == 1:
-        return values[:, 0]
-    order = np.argsort(values, axis=1)
-    ranked = np.take_along_axis(values, order, axis=1)
-    missing = np.isnan(ranked)
-    shares = np.where(missing, 0.0, np.take_along_axis(np.broadcast_to(weights, values.shape), order, axis=1))
-    ranked[missing] = 0.0
-    reached = np.cumsum(shares, axis=1)
-    total, rows = np.where(missing[:, 0], np.nan, reached[:, -1]), np.arange(len(values))
-    lower, upper = ((reached >= share * total[:, None]).argmax(axis=1) for share in (0.49, 0.51))
-    middle = (ranked[rows, lower] + ranked[rows, upper]) / 2
-    ranked -= middle[:, None]
-    reach = (np.einsum("ij,ij->i", shares, np.abs(ranked)) / total)[:, None]
-    return middle + np.einsum("ij,ij->i", shares, np.clip(ranked, -reach, reach)) / total
+
+    values: Floats
+    series: Ints
+
+    @classmethod
+    def of(cls, table: Floats) -> "Ranked":
+        """From rows by series."""
+        order = np.argsort(table, axis=1)
+        values = np.take_along_axis(table, order, axis=1).T.copy()
+        missing = np.isnan(values)
+        return cls(np.where(missing, 0.0, values), np.where(missing, table.shape[1], order.T.copy()))
+
+    def consensus(self, weights: Floats, sets: Ints | None = None) -> Floats:
+        """Each row's weighted mean, once its values are pulled to within one mean deviation of their weighted median.
+
+        So one station's own plume, or its fault, hardly moves the result. With several sets of `weights`, `sets`
+        says which one each row takes.
+
+        >>> Ranked.of(np.array([[10.0, 11.0, 12.0, 11.0, 90.0]])).consensus(np.ones(5)).round(1)
+        array([14.2])
+        """
+        count, rows = self.values.shape
+        padded = np.append(weights, np.zeros((*weights.shape[:-1], 1)), axis=-1)
+        shares = padded.take(self.series if sets is None else self.series + (count + 1) * sets)
+        reached = shares.copy()
+        for rank in range(1, count):  # several times as quick as cumsum
+            reached[rank] += reached[rank - 1]
+        total = np.where(self.series[0] == count, np.nan, reached[-1])
+        ends = ((reached < share * total).sum(axis=0, dtype=np.int32) for share in (0.49, 0.51))
+        middle = sum(self.values.take(rank * np.int64(rows) + np.arange(rows)) for rank in ends) / 2
+        apart = self.values - middle
+        reach = np.einsum("ij,ij->j", shares, np.abs(apart)) / total
+        return middle + np.einsum("ij,ij->j", shares, np.clip(apart, -reach, reach, out=apart)) / total
 
 
 def row_medians(values: np.ndarray, least: int = 1) -> Floats:
     """The median of each row's known values; missing with fewer than `least`."""
-    ranked, counts, rows = np.sort(values, axis=1), np.isfinite(values).sum(axis=1), np.arange(len(values))
-    return np.where(counts >= least, (ranked[rows, (counts - 1) // 2] + ranked[rows, counts // 2]) / 2, np.nan)
+    rows, width = values.shape
+    ranked, counts = np.sort(values, axis=1) if width > 1 else values, known_in_rows(values)
+    lower, upper = (ranked.take(np.arange(rows) * width + rank) for rank in ((counts - 1) // 2, counts // 2))
+    return np.where(counts >= least, (lower + upper) / 2, np.nan)

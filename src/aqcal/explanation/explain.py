@@ -19,7 +19,6 @@ from aqcal.files import PathName
 from aqcal.models.contract import Entry
 from aqcal.parallel import each
 from aqcal.pollutants import label
-from aqcal.progress import track
 from aqcal.readers.options import Sources
 from aqcal.records.signals import Signals
 from aqcal.records.table import for_output
@@ -100,7 +99,7 @@ def explain(
             where = f"{subject_of(name, signals.device)} in {campaign.sensors.label}"
             return Failure(signals.device, name, error.about(where))
 
-    outcomes = list(track(each(run, jobs()), "Explaining", sum(map(len, entries.values()))))
+    outcomes = list(each(run, jobs(), "Explaining", total=sum(map(len, entries.values()))))
     result = _result(deployment, outcomes, [*(note for kind in evidence for note in kind.notes), *remarks])
     if output is not None:
         result.write(output, report=report)

@@ -13,7 +13,7 @@ from aqcal.arrays import Floats, Ints, Mask, mean_of_known
 from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.formula.evaluate import Program, look_back
-from aqcal.formula.graph import constant, inputs, rewrite, walk
+from aqcal.formula.graph import constant, inputs, node, rewrite, walk
 from aqcal.formula.operations import BY_COLUMN, LOOK_BACK
 from aqcal.records.signals import Signals
 from aqcal.scoring.metrics import ratio
@@ -199,7 +199,7 @@ class Mixer:
         if any(len(owners) > 1 for *_, owners in parts):
             return formula
         columns = [
-            self._column(replace(formula, args=(f.where(f.missing(whole), f.MISSING, part),)), owners[0])
+            self._column(node(formula.op, f.where(f.missing(whole), f.MISSING, part), **formula.settings), owners[0])
             if owners
             else part
             for part, _, owners in parts

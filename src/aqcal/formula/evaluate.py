@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, Mask
 from aqcal.formula.graph import Formula, walk
-from aqcal.formula.operations import BY_COLUMN, BY_ROW, LOOK_BACK
+from aqcal.formula.operations import BY_COLUMN, BY_ROW, COMPARISONS, LOGIC, LOOK_BACK
 from aqcal.formula.trees import TreeSum
 from aqcal.records.clock import local_times
 from aqcal.records.signals import Signals
+
+_TESTS = COMPARISONS.keys() | LOGIC.keys()
 
 
 class Program:
@@ -20,7 +22,7 @@ class Program:
     def __init__(self, formulas: Sequence[Formula]) -> None:
         self.formulas = list(formulas)
         self._ensembles: dict[bytes, TreeSum] = {}
-        self._uses = dict(Counter(arg.key for parent in walk(formulas) for arg in parent.args))
+        self._uses = dict(Counter([arg.key for parent in walk(formulas) for arg in parent.args]))
         for formula in formulas:
             self._uses[formula.key] = self._uses.get(formula.key, 0) + 1
 
@@ -35,41 +37,55 @@ class Program:
 
 
 class _Run:
-    """One pass over a device's signals, with the values that are still to be used."""
+    """One pass over a device's signals, with the values that are still to be used. Tests stay boolean within it."""
 
     def __init__(self, signals: Signals, uses: dict[bytes, int], ensembles: dict[bytes, TreeSum]) -> None:
         self._signals, self._uses, self._ensembles = signals, uses, ensembles
-        self._kept: dict[bytes, Floats] = {}
+        self._kept: dict[bytes, np.ndarray] = {}
 
     def column(self, formula: Formula) -> Floats:
-        values = self._value(formula)
+        values = self._number(formula)
         shared = values.view() if values.ndim else np.broadcast_to(values, len(self._signals))
         shared.flags.writeable = False
         return shared
 
-    def _value(self, formula: Formula) -> Floats:
-        key = formula.key
-        if key not in self._kept:
-            self._kept[key] = self._computed(formula)
-        self._uses[key] -= 1
-        return self._kept[key] if self._uses[key] else self._kept.pop(key)
+    def _number(self, formula: Formula) -> Floats:
+        if formula.op == "constant":
+            return np.float64(formula.settings["value"])  # type: ignore[return-value]
+        return self._value(formula).astype(float) if formula.op in _TESTS else self._value(formula)
 
-    def _computed(self, formula: Formula) -> Floats:
-        if formula.op in BY_ROW:
-            return BY_ROW[formula.op](*map(self._value, formula.args), **formula.settings)
-        if formula.op in BY_COLUMN:
-            return BY_COLUMN[formula.op](*map(self.column, formula.args), **formula.settings)
-        if formula.op == "trees":
+    def _holds(self, formula: Formula) -> Mask:
+        return self._value(formula) if formula.op in _TESTS else self._number(formula) > 0
+
+    def _value(self, formula: Formula) -> np.ndarray:
+        key = formula.key
+        found = self._kept.pop(key, None)
+        found = self._computed(formula) if found is None else found
+        self._uses[key] = left = self._uses[key] - 1
+        if left:
+            self._kept[key] = found
+        return found
+
+    def _computed(self, formula: Formula) -> np.ndarray:
+        op, args = formula.op, formula.args
+        if function := BY_ROW.get(op) or COMPARISONS.get(op):
+            return function(*map(self._number, args), **formula.settings)
+        if op in LOGIC:
+            return LOGIC[op](*map(self._holds, args))
+        if op in BY_COLUMN:
+            return BY_COLUMN[op](*map(self.column, args), **formula.settings)
+        if op == "trees":
             if formula.key not in self._ensembles:
                 self._ensembles[formula.key] = TreeSum(**formula.settings)
-            return self._ensembles[formula.key](*map(self.column, formula.args))
-        return self._chosen(*formula.args) if formula.op == "where" else _read(formula, self._signals)
+            return self._ensembles[formula.key](*map(self.column, args))
+        return self._chosen(*args) if op == "where" else _read(formula, self._signals)
 
     def _chosen(self, test: Formula, then: Formula, otherwise: Formula) -> Floats:
-        holds = self._value(test) > 0
-        if holds.all():
-            return self._value(then)
-        return np.where(holds, self._value(then), self._value(otherwise)) if holds.any() else self._value(otherwise)
+        holds = self._holds(test)
+        count = np.count_nonzero(holds)
+        if count in (0, holds.size):
+            return self._number(then if count == holds.size else otherwise)
+        return np.where(holds, self._number(then), self._number(otherwise))
 
 
 def _read(formula: Formula, signals: Signals) -> Floats:

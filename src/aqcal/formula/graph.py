@@ -1,36 +1,40 @@
 """The formula graph. A node is an operation, its arguments, and settings that are numbers, text or arrays."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
 import numpy as np
 
+_NO_SETTINGS: Mapping[str, Any] = {}
 
-@dataclass(frozen=True, eq=False, repr=False)
+
 class Formula:
     """A value for each row of a device's `Signals`. Build one with operators and `aqcal.formula.build`.
 
     NaN means missing, and arithmetic passes it on. A test gives 1 or 0, and a comparison with NaN gives 0.
+    A formula never changes once it is made.
+
+    Attributes
+    ----------
+    key : bytes
+        A digest that equal formulas share, so that each is computed and stored once.
     """
 
-    op: str
-    args: tuple["Formula", ...] = ()
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
+    __slots__ = ("args", "key", "op", "settings")  # a network's models have millions of nodes
     __array_ufunc__ = None  # a numpy number on the left defers to the operators below
 
-    @cached_property
-    def key(self) -> bytes:
-        """A digest that equal formulas share, so that each is computed and stored once."""
-        digest = blake2b(self.op.encode(), digest_size=16)
-        for arg in self.args:
-            digest.update(arg.key)
-        for name, value in sorted(self.settings.items()):
-            digest.update(name.encode() + (value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()))
-        return digest.digest()
+    def __init__(self, op: str, args: tuple["Formula", ...] = (), settings: Mapping[str, Any] | None = None) -> None:
+        self.op, self.args, self.settings = op, args, settings or _NO_SETTINGS
+        content = op.encode()
+        for arg in args:
+            content += arg.key
+        for name, value in sorted(settings.items()) if settings else ():
+            content += name.encode() + (value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode())
+        self.key: bytes = blake2b(content, digest_size=16).digest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula, (self.op, self.args, self.settings)
 
     def __repr__(self) -> str:
         return f"<Formula {self.op} of {', '.join(inputs([self])) or 'no signal'}>"
@@ -109,23 +113,24 @@ def constant(value: Operand) -> Formula:
 
 def node(op: str, *args: Operand, **settings: Any) -> Formula:
     """An operation on formulas or numbers."""
-    settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()}
+    if settings:
+        settings = {name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()}
     return Formula(op, tuple(map(constant, args)), settings)
 
 
 def walk(roots: Iterable[Formula]) -> list[Formula]:
     """Every distinct node, each after its arguments."""
     seen: dict[bytes, Formula] = {}
-
-    def visit(formula: Formula) -> None:
-        for arg in formula.args:
-            if arg.key not in seen:
-                visit(arg)
-        seen.setdefault(formula.key, formula)
-
-    for root in roots:
-        visit(root)
+    _visit(roots, seen)
     return list(seen.values())
+
+
+def _visit(formulas: Iterable[Formula], seen: dict[bytes, Formula]) -> None:
+    for formula in formulas:
+        if formula.key not in seen:
+            if formula.args:
+                _visit(formula.args, seen)
+            seen[formula.key] = formula
 
 
 def inputs(roots: Iterable[Formula]) -> list[str]:
@@ -138,6 +143,6 @@ def rewrite(roots: Iterable[Formula], change: Callable[[Formula], Formula]) -> l
     roots = list(roots)
     changed: dict[bytes, Formula] = {}
     for formula in walk(roots):
-        args = tuple(changed[arg.key] for arg in formula.args)
-        changed[formula.key] = change(Formula(formula.op, args, formula.settings))
+        args = tuple([changed[arg.key] for arg in formula.args])
+        changed[formula.key] = change(formula if args == formula.args else Formula(formula.op, args, formula.settings))
     return [changed[root.key] for root in roots]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import bottleneck as bn
 import numpy as np
 import polars as pl
 
@@ -11,10 +12,8 @@ from aqcal.formula.airpls import baseline
 
 SMOOTHING_MEMORY = 14
 """Time constants after which a row's weight in `smoothed` is below one in a million."""
-
-
-def _test(function: Callable[..., Any]) -> Callable[..., Floats]:
-    return lambda *args: function(*args).astype(np.float64)
+_MOVING = {"mean": bn.move_mean, "median": bn.move_median, "min": bn.move_min, "max": bn.move_max}
+_LARGEST_SUMMAND = 1e6  # a larger one's rounding would stay in Bottleneck's running sum, but not in polars' slower one
 
 
 def _linear(*terms: Floats, weights: Floats, intercept: float) -> Floats:
@@ -24,36 +23,31 @@ def _linear(*terms: Floats, weights: Floats, intercept: float) -> Floats:
     return np.asarray(total)
 
 
-def _series(x: Floats) -> pl.Series:
-    return pl.Series(np.where(np.isfinite(x), x, np.nan), nan_to_null=True)
+def _known(x: Floats) -> Floats:
+    return np.where(np.isfinite(x), x, np.nan)
 
 
 def _lag(x: Floats, *, steps: int) -> Floats:
     return np.concatenate([np.full(min(steps, len(x)), np.nan), x[: max(0, len(x) - steps)]])
 
 
-def _smoothed(x: Floats, *, steps: float) -> Floats:
-    means = _series(x).ewm_mean(alpha=float(-np.expm1(-1 / steps)), adjust=True, ignore_nulls=False).to_numpy()
+def smoothed(x: Floats, *, steps: float) -> Floats:
+    """The mean of each row and those before it, weighted by ``exp(-age / steps)``; missing where `x` is."""
+    series = pl.Series(_known(x), nan_to_null=True)
+    means = series.ewm_mean(alpha=float(-np.expm1(-1 / steps)), adjust=True, ignore_nulls=False).to_numpy()
     return np.where(np.isfinite(x), means, np.nan)
 
 
-def _rolling(x: Floats, *, statistic: str, steps: int, least: int) -> Floats:
-    if statistic in ("min", "max"):
-        return _rolling_extreme(x, np.fmin if statistic == "min" else np.fmax, steps, least)
-    over = pl.Series.rolling_mean if statistic == "mean" else pl.Series.rolling_median
-    return over(_series(x), steps, min_samples=min(least, steps)).to_numpy()
-
-
-def _rolling_extreme(x: Floats, pick: np.ufunc, steps: int, least: int) -> Floats:
-    """Each pass doubles the window, so a long one costs little more than a short one."""
-    known = np.isfinite(x)
-    found, counts, width = np.where(known, x, np.nan), np.cumsum(known), 1
-    while width < steps:
-        reach = min(width, steps - width)
-        found[reach:] = pick(found[reach:], found[:-reach])
-        width += reach
-    counts[steps:] -= counts[:-steps].copy()
-    return np.where(counts >= min(least, steps), found, np.nan)
+def rolling(x: Floats, *, statistic: str, steps: int, least: int) -> Floats:
+    """A statistic of each row and those before it, `steps` in all; missing with fewer than `least` values."""
+    least = min(max(least, 1), steps)
+    if len(x) < least:
+        return np.full(len(x), np.nan)
+    if not (np.abs(x) > _LARGEST_SUMMAND).any():
+        return _MOVING[statistic](x, min(steps, len(x)), least)
+    if statistic == "mean":
+        return pl.Series(_known(x), nan_to_null=True).rolling_mean(steps, min_samples=least).to_numpy()
+    return _MOVING[statistic](_known(x), min(steps, len(x)), least)
 
 
 def _weighted_past(x: Floats, *, weights: Floats) -> Floats:
@@ -61,7 +55,6 @@ def _weighted_past(x: Floats, *, weights: Floats) -> Floats:
 
 
 BY_ROW: dict[str, Callable[..., Any]] = {
-    "constant": lambda *, value: np.float64(value),
     "add": np.add,
     "subtract": np.subtract,
     "multiply": np.multiply,
@@ -77,22 +70,26 @@ BY_ROW: dict[str, Callable[..., Any]] = {
     "floor": np.floor,
     "minimum": np.minimum,
     "maximum": np.maximum,
-    "less": _test(np.less),
-    "less_equal": _test(np.less_equal),
-    "and": _test(lambda x, y: (x > 0) & (y > 0)),
-    "or": _test(lambda x, y: (x > 0) | (y > 0)),
-    "not": _test(lambda x: ~(x > 0)),
-    "missing": _test(lambda x: ~np.isfinite(x)),
     "mean": lambda *values: mean_of_known(np.array(np.broadcast_arrays(*values)), axis=0),
     "interpolate": lambda x, *, knots, values: np.interp(x, knots, values),
     "linear": _linear,
 }
 """Operations on one row at a time. They take numbers as well as arrays."""
 
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "missing": lambda x: ~np.isfinite(x),
+}
+"""Tests of numbers. To any other operation, a test is 1 or 0."""
+
+LOGIC: dict[str, Callable[..., Any]] = {"and": np.logical_and, "or": np.logical_or, "not": np.logical_not}
+"""Tests of tests. A number holds if it is above zero."""
+
 BY_COLUMN: dict[str, Callable[..., Floats]] = {
     "lag": _lag,
-    "smoothed": _smoothed,
-    "rolling": _rolling,
+    "smoothed": smoothed,
+    "rolling": rolling,
     "weighted_past": _weighted_past,
     "airpls": baseline,
 }

@@ -40,11 +40,11 @@ def is_sound(formula: Formula) -> bool:
     if formula.op not in SIGNATURES:
         return False
     (arity, types), settings = SIGNATURES[formula.op], formula.settings
-    if arity not in (None, len(formula.args)) or settings.keys() != types.keys():
+    if arity not in (None, len(formula.args)) or len(settings) != len(types):
         return False
-    if not all(isinstance(settings[name], kind) for name, kind in types.items()):
+    if not all(map(isinstance, map(settings.get, types), types.values())):
         return False
-    return not settings or _fits(formula.op, len(formula.args), settings)
+    return not types or _fits(formula.op, len(formula.args), settings)
 
 
 def _fits(op: str, count: int, settings: Mapping[str, Any]) -> bool:

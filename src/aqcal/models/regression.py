@@ -40,6 +40,7 @@ def sample(features: Sequence[Formula], colocation: Colocation) -> Sample:
 
 def standardised(x: Floats) -> tuple[Floats, Floats, Floats]:
     """The columns with mean 0 and standard deviation 1, then their means and deviations. A constant one becomes 0."""
+    x = np.asfortranarray(x)  # a column's statistics are several times as quick in one piece
     varies = np.ptp(x, axis=0) > 0
     centre, spread = np.where(varies, x.mean(axis=0), x[0]), np.where(varies, x.std(axis=0), 1.0)
     return (x - centre) / spread, centre, spread

@@ -9,11 +9,10 @@ from datetime import timedelta
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from aqcal.arrays import Floats, Ints, Times
 from aqcal.calibration.evidence.peers import MAD_TO_SD
-from aqcal.formula.operations import BY_COLUMN
+from aqcal.formula.operations import rolling, smoothed
 from aqcal.records.clock import DAY
 from aqcal.records.series import Pair, sums_by
 
@@ -148,13 +147,13 @@ class _JudgedDays(NamedTuple):
 
 
 def _running_median(daily: Floats) -> Floats:
-    return pl.Series(daily, nan_to_null=True).rolling_median(USUAL_DAYS, min_samples=1).to_numpy()
+    return rolling(daily, statistic="median", steps=USUAL_DAYS, least=1)
 
 
 def _departures(values: Floats, step: timedelta) -> Floats:
     """The values with their quickest noise, and a part of their slow level, taken out."""
-    values = BY_COLUMN["rolling"](values, statistic="median", steps=max(1, round(SMOOTHING / step)), least=1)
-    level = BY_COLUMN["smoothed"](values, steps=LEVEL_MEMORY / step)
+    values = rolling(values, statistic="median", steps=max(1, round(SMOOTHING / step)), least=1)
+    level = smoothed(values, steps=LEVEL_MEMORY / step)
     return values - LEVEL_REMOVED * np.append(level[0], level[:-1])
 
 

@@ -27,7 +27,6 @@ from aqcal.monitoring.peers import MOST_PEERS, compare_with_peers, weighed
 from aqcal.monitoring.result import MonitorResult, monitor_result
 from aqcal.parallel import each
 from aqcal.pollutants import Header, label
-from aqcal.progress import track
 from aqcal.readers.options import Sources
 from aqcal.records.averaging import choose_period
 from aqcal.records.clock import ONE_DAY, ONE_TICK, parse_duration
@@ -100,7 +99,7 @@ def monitor(
     checks = None if campaign.checks is None else check_evidence(deployment, *tubes)
     covariates = station_evidence(deployment)
     observer = Observer(deployment, covariates, proxies, checks, patience, miskell, ozone)
-    seen = list(track(each(observer, deployment.signals()), "Checking sensors", len(campaign.sensors.devices)))
+    seen = list(each(observer, deployment.signals(), "Checking sensors", total=len(campaign.sensors.devices)))
 
     station_ends = _station_ends(proxies, patience)
     now = _judging_time(deployment, seen, list(station_ends.values()))

@@ -26,7 +26,6 @@ from aqcal.networks.page import Shown, network_page
 from aqcal.networks.run import NetworkRun, with_left_out
 from aqcal.parallel import each
 from aqcal.pollutants import Header
-from aqcal.progress import track
 from aqcal.readers.merging import Spool
 from aqcal.records.logbook import Logbook
 from aqcal.records.signals import Signals
@@ -154,8 +153,8 @@ def _judged(deployment: Deployment, parts: Sequence[_Pollutant], evidence: Seque
         )
 
     values, found = Spool(on_disk=campaign.sensors.spool.on_disk), {}
-    done = each(_OutcomeJob.run, map(job, deployment.signals()), portable=True)
-    for device, table, of_device in track(done, "Correcting", len(campaign.sensors.devices)):
+    jobs, total = map(job, deployment.signals()), len(campaign.sensors.devices)
+    for device, table, of_device in each(_OutcomeJob.run, jobs, "Correcting", total=total, portable=True):
         found[device] = of_device
         values.add(table)
     facts: dict[str, list[Any]] = {"results": [], "places": [], "changes": [], "validation": []}

@@ -26,7 +26,6 @@ from aqcal.networks import proxy
 from aqcal.networks.colocated import Colocated
 from aqcal.networks.layout import LeftOut, Source
 from aqcal.parallel import each
-from aqcal.progress import track
 from aqcal.quality.channels import roles_of
 from aqcal.records.clock import DAY, Period
 from aqcal.records.colocation import Colocation
@@ -117,8 +116,8 @@ def _by_proxy(
                     yield _ProxyJob(colocation, solar_hours(signals.time, fleet.sites[signals.device]), stretch)
 
     found, short = Calibrated(dict(fitted)), set()
-    for outcome, device, is_sound in track(
-        each(_ProxyJob.run, jobs(), portable=True), "Calibrating", len(fleet.backgrounds)
+    for outcome, device, is_sound in each(
+        _ProxyJob.run, jobs(), "Calibrating", total=len(fleet.backgrounds), portable=True
     ):
         if isinstance(outcome, Entry):
             found.entries[device] = [*found.entries.get(device, ()), outcome]
@@ -211,7 +210,7 @@ def _by_gains(
 ) -> Calibrated:
     found, units, stations = Calibrated(), {}, fleet.stations
     jobs = ((own, _stretches(campaign, own.signals)) for own in _against_background(source, fleet, campaign))
-    for device, time, unit in track(each(_unit, jobs, portable=True), "Calibrating", len(fleet.backgrounds)):
+    for device, time, unit in each(_unit, jobs, "Calibrating", total=len(fleet.backgrounds), portable=True):
         if isinstance(unit, InputError):
             found.left_out[device] = LeftOut("no_model", str(unit))
         else:

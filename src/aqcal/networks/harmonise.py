@@ -11,7 +11,7 @@ from aqcal.calibration.deployment import Deployment, deploy
 from aqcal.calibration.evidence.peers import is_ratio, on_scale
 from aqcal.data.campaign import Campaign, load
 from aqcal.data.choice import pollutants_in
-from aqcal.data.stations import consensus, row_medians
+from aqcal.data.stations import Ranked, row_medians
 from aqcal.errors import InputError, Remedy, require_choice
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant
@@ -145,7 +145,7 @@ def _lines(table: Floats, target: Header, *, by_gain: bool) -> tuple[Floats, Flo
     gains, offsets = np.ones(table.shape[1]), np.zeros(table.shape[1])
     used = np.flatnonzero(np.isfinite(table).any(axis=0))
     for _ in range(_ROUNDS):
-        common, before = consensus(table * gains + offsets, np.ones(len(gains))), gains.copy()
+        common, before = Ranked.of(table * gains + offsets).consensus(np.ones(len(gains))), gains.copy()
         for column in used:
             values = table[:, column]
             gains[column], offsets[column] = (_gain if by_gain else _line)(values, common)

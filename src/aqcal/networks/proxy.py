@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aqcal.arrays import Floats, Ints, Mask
+from aqcal.arrays import Floats, Ints, Mask, complete_rows
 from aqcal.calibration.evidence.departure import NIGHT_ENDS, quiet_hours
 from aqcal.calibration.evidence.peers import MAD_TO_SD, from_scale, is_ratio, on_scale, padding
 from aqcal.calibration.evidence.sensor import Z90
@@ -178,8 +178,7 @@ def _mean_signal(cells: Duplicates, signals: Signals) -> Formula:
     channels = [f.log(cell.net) if cell.is_resistance else cell.net for cell in cells]
     if len(channels) == 1:
         return channels[0]
-    values = matrix(channels, signals)
-    values = values[np.isfinite(values).all(axis=1)]
+    values = complete_rows(matrix(channels, signals))
     if len(values) >= FEWEST_ROWS and np.ptp(values, axis=0).all():
         channels = ChannelScale.of(values, is_mass=cells[0].is_particle_mass).matched(channels)
     return channel_mean(channels)

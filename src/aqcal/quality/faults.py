@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aqcal.arrays import Floats, Mask
+from aqcal.arrays import Floats, Mask, complete_rows
 from aqcal.formula import Formula, evaluate, matrix
 from aqcal.formula import build as f
 from aqcal.formula.evaluate import Program
@@ -254,8 +254,7 @@ def _duplicate_tests(
         f.where(f.any_of(list(found.values())), f.MISSING, cell.response)
         for cell, found in zip(cells, own, strict=True)
     ]
-    values = matrix(readings, signals)[rows]
-    values = values[np.isfinite(values).all(axis=1)]
+    values = complete_rows(matrix(readings, signals)[rows])
     if len(values) < 10 or not np.ptp(values, axis=0).all():
         return {}
     is_mass = cells[0].is_particle_mass

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
+from aqcal.arrays import Ints, Mask
 from aqcal.errors import InputError, spelled
 from aqcal.readers import limits
 from aqcal.readers.clocks import TABLE
@@ -23,25 +24,36 @@ from aqcal.records.averaging import typical_step
 from aqcal.records.clock import TIME, times_of
 from aqcal.records.table import UNNAMED, by_device, calibrated_in
 
+_PART_ROWS = 1 << 17
 _MINUTE = timedelta(minutes=1)
 _PAIRING = 60 * SECOND  # two channels of one reading are stamped less than this apart
 
 
 def in_order(table: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     """The table by device and time, and whether no stamp comes twice. Rows that are in order are not sorted."""
-    devices, gaps = table["device"], np.diff(table["time"].cast(pl.Int64).to_numpy())
-    if table.height < 2000 and (gaps > 0).all() and len(set(devices.to_list())) == 1:
+    devices, (stalls, are_back) = table["device"], _stalls(table["time"])
+    if table.height < 2000 and not len(stalls) and len(set(devices.to_list())) == 1:
         return table, True
     runs = devices.rle()
     names, lengths = runs.struct.field("value"), runs.struct.field("len").to_numpy().astype(np.int64)
     starts = np.cumsum(lengths) - lengths
-    gaps[starts[1:] - 1] = 1
-    if (len(names) == 1 or names.n_unique() == len(names)) and (closest := gaps.min(initial=1)) >= 0:
+    are_inside = ~np.isin(stalls, starts)
+    if (len(names) == 1 or names.n_unique() == len(names)) and not (are_back & are_inside).any():
         if len(names) > 1 and not names.is_sorted():
             table = pl.concat([table.slice(starts[at], lengths[at]) for at in names.arg_sort()])
-        return table, closest > 0
+        return table, not are_inside.any()
     table = table.sort(pl.col("device").cast(pl.Enum(names.unique().sort())), "time", maintain_order=True)
     return in_order(table)
+
+
+def _stalls(times: pl.Series) -> tuple[Ints, Mask]:
+    """The rows that are no later than the one before, and whether each is earlier. Taken in parts, to copy little."""
+    rows, are_back, ticks = [np.empty(0, int)], [np.empty(0, bool)], times.to_physical()
+    for first in range(0, len(ticks), _PART_ROWS):
+        gaps = np.diff(ticks.slice(first, _PART_ROWS + 1).to_numpy())
+        rows.append((stalled := np.flatnonzero(gaps <= 0)) + first + 1)
+        are_back.append(gaps[stalled] < 0)
+    return np.concatenate(rows), np.concatenate(are_back)
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,7 @@ def _wrong_date(changes: Sequence[Changes]) -> timedelta | None:
     lags = np.arange(-(reach := period.steps(_WRONG_DATE)), reach + 1)
     scores = agreement_by_lag(changes, lags.tolist(), rows)
     is_near = np.abs(lags) <= period.steps(_LONGEST_SHIFT)
-    pairs = max(change.has_y.sum() for change in changes)
+    pairs = max(1, *(change.has_y.sum() for change in changes))
     if scores.max() > 2 * max(scores[is_near].max(), 0) + 0.03 + _CHANCE / pairs:
         return int(lags[scores.argmax()]) * period.length
     return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from aqcal.arrays import Floats
 from aqcal.data.sites import Sites, distances, nearest
-from aqcal.data.stations import REACH, Stations, consensus, kriging_weights, row_medians
+from aqcal.data.stations import REACH, Stations, kriging_weights, row_medians
 from aqcal.pollutants import POLLUTANTS, in_unit_of
 from aqcal.records.clock import DAY, Period
 
@@ -93,9 +93,8 @@ class Interpolation:
 
     def _kriged(self, km: Mapping[str, float]) -> tuple[Floats, Floats]:
         """The stations' consensus, and their weights by day."""
-        values = np.column_stack([self.stations.series[name] for name in km])
         if len(km) == 1:
-            return values[:, 0], np.ones((len(self._days), 1))
+            return self.stations.series[next(iter(km))], np.ones((len(self._days), 1))
         noise = np.column_stack([self._noise[name] for name in km])
         noise = noise / np.nan_to_num(row_medians(np.where(noise > 0, noise, np.nan)), nan=1.0)[:, None]
         # A frozen or smoothed record must not pass for a perfect one.
@@ -104,7 +103,7 @@ class Interpolation:
         sites = [self.stations.sites[name] for name in km]
         apart = (_variogram(np.array(list(km.values()))), _variogram(distances(sites, sites)))
         weights = kriging_weights(*apart, _NUGGET * noise)
-        return consensus(values, weights[self._day]), weights
+        return self.stations.consensus(list(km), weights, self._day), weights
 
     def _jitter(self, name: str, around: list[str]) -> Floats:
         """By day, the variance of a station's steps that those around it do not share; NaN after a silent day."""

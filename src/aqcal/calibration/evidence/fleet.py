@@ -22,7 +22,6 @@ from aqcal.errors import spelled
 from aqcal.models.contract import Entry, Prediction
 from aqcal.parallel import each
 from aqcal.pollutants import Header, label
-from aqcal.progress import track
 from aqcal.records.clock import HOUR
 from aqcal.records.signals import Signals
 
@@ -54,7 +53,9 @@ class PlacedFleet:
         """
         stations = interpolation.stations
         reach = interpolation.reaching({name: site for name, site in sites.items() if site.kind != "indoor"})
-        backgrounds = dict(zip(reach, each(interpolation.at, list(reach.values()), "Interpolating"), strict=True))
+        alike = dict(sorted(reach.items(), key=lambda item: sorted(item[1])))  # places with the same stations in a row
+        made = dict(zip(alike, each(interpolation.at, alike.values(), "Interpolating"), strict=True))
+        backgrounds = {name: made[name] for name in reach}
         at_stations = {name for name, found in backgrounds.items() if found.nearest_km <= AT_STATION}
         served = {name: sites[name] for name in reach}
         peers = choose_peers(served, interpolation.radius, None if is_ratio(stations.target) else at_stations)
@@ -209,7 +210,7 @@ def with_residuals(
             {target: fleet.residual(signals, own[target]) for target, fleet in fleets.items()},
         )
 
-    found = list(track(each(residuals_of, sensors), "Comparing with stations", len(campaign.sensors.devices)))
+    found = list(each(residuals_of, sensors, "Comparing with stations", total=len(campaign.sensors.devices)))
     if not any(overlaps for _, overlaps, _ in found):
         raise no_overlap(campaign, next(iter(fleets)))
     return {

@@ -6,12 +6,13 @@ from datetime import timedelta
 from functools import cached_property
 from typing import NamedTuple
 
+import bottleneck as bn
 import numpy as np
 import polars as pl
 
 from aqcal.arrays import Floats, Mask, Times
 from aqcal.calibration.evidence.peers import is_ratio, on_scale, padding
-from aqcal.formula.operations import BY_COLUMN
+from aqcal.formula.operations import rolling, smoothed
 from aqcal.models.contract import Prediction
 from aqcal.pollutants import Header, conversion_factor
 from aqcal.records.clock import DAY, HOUR, Period
@@ -37,7 +38,7 @@ class Trailing:
 
     def mean(self, x: Floats, span: timedelta, share: float = 0.1) -> Floats:
         """The mean."""
-        return self._means([x], span, share)[0]
+        return self._over(x, "mean", span, share)
 
     def lower_quartile(self, x: Floats, span: timedelta) -> Floats:
         """The value that a quarter of the window lies below, of a series with no gaps."""
@@ -53,26 +54,27 @@ class Trailing:
 
     def known(self, x: Floats, span: timedelta) -> Floats:
         """The share of the window's rows that are known."""
-        return self._sums(np.isfinite(x), span) / self._steps(span)
+        counts, steps = np.cumsum(np.isfinite(x)), self._steps(span)
+        counts[steps:] -= counts[:-steps].copy()
+        return counts / steps
 
     def any(self, rows: Mask, span: timedelta) -> Mask:
         """Whether any row of the window is true."""
-        last = np.maximum.accumulate(np.where(rows, np.arange(len(rows)), -np.inf))
-        return np.arange(len(rows)) - last < self.period.steps(span)
+        return self.held(np.where(rows, 1.0, np.nan), span) > 0
 
     def held(self, x: Floats, span: timedelta) -> Floats:
         """Each missing value replaced by the last known one, if that lies in the window."""
-        last = np.maximum.accumulate(np.where(np.isnan(x), 0, np.arange(len(x))))
-        return np.where(np.arange(len(x)) - last < self.period.steps(span), x[last], np.nan)
+        return bn.push(x, self.period.steps(span) - 1)
 
     def moments(self, x: Floats, y: Floats, span: timedelta, share: float = 0.1) -> tuple[Floats, Floats, Floats]:
         """The variance of `x`, that of `y` and their covariance, over the rows that have both."""
-        mean_x, mean_y, xx, yy, xy = self._means([x, y, x * x, y * y, x * y], span, share)
+        x, y = x + 0 * y, y + 0 * x
+        mean_x, mean_y, xx, yy, xy = (self.mean(column, span, share) for column in (x, y, x * x, y * y, x * y))
         return np.maximum(xx - mean_x**2, 0), np.maximum(yy - mean_y**2, 0), xy - mean_x * mean_y
 
     def jitter(self, x: Floats, span: timedelta) -> Floats:
         """What is left of `x` less its exponentially weighted mean, whose time constant is `span`."""
-        return x - BY_COLUMN["smoothed"](x, steps=max(span / self.period.length, 0.1))
+        return x - smoothed(x, steps=max(span / self.period.length, 0.1))
 
     def daily_cycle(self, x: Floats, days: int) -> Floats:
         """The median at the same time of day over so many days; zero until a third of them are known."""
@@ -81,23 +83,11 @@ class Trailing:
             return np.zeros(len(x))
         # One long series holds each time of day in turn, with a gap before it that no window spans.
         by_day = np.pad(x, (days * per_day, -len(x) % per_day), constant_values=np.nan).reshape(-1, per_day)
-        medians = BY_COLUMN["rolling"](by_day.T.ravel(), statistic="median", steps=days, least=max(days // 3, _FEWEST))
+        medians = rolling(by_day.T.ravel(), statistic="median", steps=days, least=max(days // 3, _FEWEST))
         return np.nan_to_num(medians.reshape(per_day, -1).T[days:].ravel()[: len(x)])
 
     def _over(self, x: Floats, statistic: str, span: timedelta, share: float) -> Floats:
-        return BY_COLUMN["rolling"](x, statistic=statistic, steps=self._steps(span), least=self._least(span, share))
-
-    def _means(self, columns: Sequence[Floats], span: timedelta, share: float) -> list[Floats]:
-        """The means over the rows on which the last column is known."""
-        known = np.isfinite(columns[-1])
-        counts = self._sums(known, span)
-        counts = np.where(counts >= self._least(span, share), counts, np.nan)
-        return [self._sums(np.where(known, column, 0), span) / counts for column in columns]
-
-    def _sums(self, x: np.ndarray, span: timedelta) -> Floats:
-        totals, steps = np.cumsum(x, dtype=float), self._steps(span)
-        totals[steps:] -= totals[:-steps].copy()
-        return totals
+        return rolling(x, statistic=statistic, steps=self._steps(span), least=self._least(span, share))
 
     def _steps(self, span: timedelta) -> int:
         return max(self.period.steps(span), _FEWEST)
