@@ -8,8 +8,12 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
+from threading import Event, Thread
 from typing import NamedTuple
+
+import psutil
 
 INTERFACES = ("command", "polars", "pandas")
 
@@ -19,15 +23,24 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def whole_process(words, folder=None, **popen):
-    """The cost of a command, and what it printed."""
-    start = time.perf_counter()
-    child = subprocess.Popen(words, cwd=folder, stdout=subprocess.PIPE, text=True, **popen)
+def whole_process(words, folder=None, statuses=(0,), **popen):
+    """The cost of a command, and what it printed. Its memory is that of all its processes together."""
+    start, totals, ended = time.perf_counter(), [], Event()
+    child = psutil.Popen(words, cwd=folder, stdout=subprocess.PIPE, text=True, **popen)
+
+    def sample():
+        while not ended.wait(0.1):
+            with suppress(psutil.Error):
+                totals.append(sum(process.memory_info().rss for process in (child, *child.children(recursive=True))))
+
+    Thread(target=sample).start()
     printed = child.stdout.read()
     _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    ended.set()
+    if os.waitstatus_to_exitcode(status) not in statuses:
         raise SystemExit(f"Failed: {' '.join(map(str, words))}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)), printed
+    largest = usage.ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+    return Cost(time.perf_counter() - start, max([largest, *totals]) / 2**20), printed
 
 
 def command_words(command, positional, options):

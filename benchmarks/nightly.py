@@ -8,25 +8,25 @@ last month are placeholders of the right size. The night itself is the unchanged
 """
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
-import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest.mock import patch
 
 import polars as pl
+from measure import whole_process
 
 import aqcal
-from aqcal import simulate
+from aqcal import parallel, simulate
 from aqcal.project import drafting, fits, reports
 from aqcal.project.readings import MEANS
 
 NIGHT = datetime(2025, 6, 28, tzinfo=UTC)
 MONTH = NIGHT.replace(day=1)
+WRITTEN = ("store", "website")  # what the night builds on, and so what is put back before it
 
 
 def every_five_minutes(hours):
@@ -84,21 +84,14 @@ def build_store(project):
         patch.object(drafting.Drafting, "_drafts", placeholders),
         patch.object(reports, "_summarised", return_value=False),
         patch.object(reports, "_monitored", return_value=None),
+        patch.object(parallel, "WORTH_A_PROCESS", float("inf")),  # another process would not see these
     ):
         aqcal.run(project)
 
 
 def measured_run(project):
-    start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "aqcal", "run", project], stdout=subprocess.PIPE, text=True)
-    printed = child.stdout.readline().strip()
-    child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        raise SystemExit("The run failed.")
-    megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    seconds = time.perf_counter() - start
-    return f"{seconds:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {megabytes:.0f} MB. {printed}"
+    cost, printed = whole_process([sys.executable, "-m", "aqcal", "run", project], statuses=(0, 1))
+    return f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB. {printed.splitlines()[0]}"
 
 
 def main():
@@ -115,11 +108,13 @@ def main():
         return
     if not given.folder.exists():  # in another process, since a child's peak memory starts at its parent's
         subprocess.run([sys.executable, *sys.argv, "--build"], check=True)
-    project, before = given.folder / "project", given.folder / "store-before"
+    project, before = given.folder / "project", given.folder / "before"
     if not before.exists():
-        shutil.copytree(project / "store", before)
-    shutil.rmtree(project / "store")
-    shutil.copytree(before, project / "store")
+        for name in WRITTEN:
+            shutil.copytree(project / name, before / name)
+    for name in WRITTEN:
+        shutil.rmtree(project / name)
+        shutil.copytree(before / name, project / name)
     shutil.copytree(given.folder / "night", project, dirs_exist_ok=True)
     print("The night:", measured_run(project))
     print("Once more:", measured_run(project))

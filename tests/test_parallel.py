@@ -68,14 +68,14 @@ def test_the_first_item_that_fails_gives_the_error():
 
 
 def test_work_done_meanwhile_spells_options_as_its_caller_does():
-    with meanwhile(lambda name: (spelled(name), os.getpid()), "silent_after", seconds=10) as answer:
+    with meanwhile(lambda name: (spelled(name), os.getpid()), "silent_after", seconds=10, label="Waiting") as answer:
         option, process = answer()
     assert option == "--silent-after"
     assert process != HERE
 
 
 def test_short_work_starts_no_process():
-    with meanwhile(lambda _: os.getpid(), None, seconds=0) as answer:
+    with meanwhile(lambda _: os.getpid(), None, seconds=0, label="Waiting") as answer:
         assert answer() == HERE
 
 
@@ -86,7 +86,7 @@ import os, time
 from aqcal.parallel import meanwhile
 import loky
 loky.cpu_count = lambda: 2
-with meanwhile(lambda _: (print(os.getpid(), flush=True), time.sleep(600)), None, seconds=600) as answer:
+with meanwhile(lambda _: (print(os.getpid(), flush=True), time.sleep(600)), None, 600, "Waiting") as answer:
     answer()
 """
     with subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:

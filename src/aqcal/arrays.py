@@ -28,3 +28,11 @@ def known_in_rows(table: np.ndarray) -> Ints:
 def complete_rows(table: Floats) -> Floats:
     """The rows that lack no value, with each column in one piece, so that its statistics are quick."""
     return table.T.compress(known_in_rows(table) == table.shape[1], axis=1).T
+
+
+def row_medians(values: np.ndarray, least: int = 1) -> Floats:
+    """The median of each row's known values; missing with fewer than `least`."""
+    rows, width = values.shape
+    ranked, counts = np.sort(values, axis=1) if width > 1 else values, known_in_rows(values)
+    lower, upper = (ranked.take(np.arange(rows) * width + rank) for rank in ((counts - 1) // 2, counts // 2))
+    return np.where(counts >= least, (lower + upper) / 2, np.nan)

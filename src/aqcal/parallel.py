@@ -1,6 +1,7 @@
 """Independent pieces of work, spread over threads, other processes or a cluster."""
 
 import gc
+import math
 import os
 import pickle
 import signal
@@ -27,6 +28,8 @@ PATIENCE = 15
 WORTH_A_PROCESS = 1.5
 """Seconds of work that repay the start of one more process."""
 _MOST_PROCESSES = 15  # each takes over 100 MB, and this one could not keep more of them busy
+_TRIAL, _QUICK = 8, 0.02  # items for each core that show a pace, and the seconds under which an item is quick
+_LONGEST_IDLE = 300  # seconds; on Windows, this is what ends a process whose parent was killed
 _ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "POLARS_MAX_THREADS"), "1")
 
 _thread = local()
@@ -65,19 +68,25 @@ def each(
     elif total == 1 or cores() == 1:
         answers = map(work, items)
     else:
-        answers = _on_threads_or_processes(work, iter(items), total) if portable and total else _on_threads(work, items)
+        answers = _the_quickest_way(work, iter(items), total, portable) if total else _on_threads(work, items)
     return _with_plain_algebra(track(answers, label, total) if label else answers)
 
 
 @contextmanager
-def meanwhile(work: Callable[[Item], Answer], item: Item, seconds: float) -> Iterator[Callable[[], Answer]]:
-    """Start work that changes nothing outside itself and takes about so many seconds. Give a function for its answer.
+def meanwhile(work: Callable[[Item], Answer], item: Item, seconds: float, label: str) -> Iterator[Callable[[], Answer]]:
+    """Start work of about so many seconds in another process, and give a function that waits for its answer.
 
-    If that is too little for a process of its own, the function does the work.
+    If that is too little for a process, or fails there, the function does the work. So it must be safe to repeat.
     """
     with _Processes(min(1, _worthwhile_processes(seconds))) as processes:
         future = processes.submit(work, item)
-        yield lambda: processes.answer(future, work, item)
+
+        def answer() -> Answer:
+            if not future.done():
+                list(track(map(Future.exception, [future]), label, 1))
+            return processes.answer(future, work, item)
+
+        yield answer
 
 
 def tune_own_process() -> None:
@@ -152,19 +161,32 @@ def _on_threads(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterat
         pool.shutdown(cancel_futures=True)
 
 
-def _on_threads_or_processes(work: Callable[[Item], Answer], items: Iterator[Item], total: int) -> Iterator[Answer]:
-    started, done, wanted = time.perf_counter(), 0, 0
+def _the_quickest_way(
+    work: Callable[[Item], Answer], items: Iterator[Item], total: int, portable: bool
+) -> Iterator[Answer]:
+    """Start on threads. Long work moves to processes if it can, and many quick items are tried on this thread alone."""
+    trial, times, wanted, pace = _TRIAL * cores(), [time.perf_counter()], 0, math.inf
 
-    def until_it_proves_long() -> Iterator[Item]:
-        while not wanted and (drawn := list(islice(items, 1))):
+    def until_another_way_may_be_quicker() -> Iterator[Item]:
+        while not wanted and pace > _QUICK and (drawn := list(islice(items, 1))):
             yield drawn.pop()
 
-    for done, answer in enumerate(_on_threads(work, until_it_proves_long()), 1):
+    for done, answer in enumerate(_on_threads(work, until_another_way_may_be_quicker()), 1):
         yield answer
-        if done >= cores():
-            wanted = wanted or _worthwhile_processes((time.perf_counter() - started) * (total / done - 1))
+        times.append(time.perf_counter())
+        if portable and done >= cores():
+            wanted = wanted or _worthwhile_processes((times[-1] - times[0]) * (total / done - 1))
+        if done == 2 * trial and total >= 8 * trial:
+            pace = (times[-1] - times[trial]) / trial
     if wanted:
         yield from _on_processes(work, items, wanted)
+    elif pace <= _QUICK:
+        yield from _alone(work, islice(items, trial))
+        yield from (_alone if time.perf_counter() - times[-1] < pace * trial else _on_threads)(work, items)
+
+
+def _alone(work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
+    return (_done_here(work, item).result() for item in items)
 
 
 def _worthwhile_processes(seconds: float) -> int:
@@ -222,7 +244,9 @@ class _Processes:
             from loky import ProcessPoolExecutor
 
             with suppress(OSError, NotImplementedError):
-                self._pool = ProcessPoolExecutor(count, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD)
+                self._pool = ProcessPoolExecutor(
+                    count, timeout=_LONGEST_IDLE, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
+                )
 
     def __enter__(self) -> "_Processes":
         return self

@@ -10,9 +10,10 @@ from hypothesis.extra.numpy import arrays
 from sklearn.metrics.pairwise import haversine_distances
 
 from aqcal import InputError
+from aqcal.arrays import row_medians
 from aqcal.calibration.evidence.sensor import Trailing
 from aqcal.data.sites import EARTH_RADIUS, Site, distances, nearest, sites_of
-from aqcal.data.stations import Ranked, Stations, kriging_weights, row_medians
+from aqcal.data.stations import Ranked, Stations, kriging_weights
 from aqcal.pollutants import Header
 from aqcal.records.clock import HOUR, Period
 

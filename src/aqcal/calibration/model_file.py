@@ -168,7 +168,7 @@ class ModelFile:
             name for name in dict.fromkeys([*(entry.device for entry in self.entries), *failed]) if name is not None
         ]
 
-    @property
+    @cached_property
     def reads_stations(self) -> bool:
         """Whether the calibration needs more than the sensor files."""
         return bool(self.stations) or any(entry.model.station_inputs for entry in self.entries)

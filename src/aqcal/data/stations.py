@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats, Ints, Mask, Times, known_in_rows
+from aqcal.arrays import Floats, Ints, Mask, Times, row_medians
 from aqcal.data.campaign import Campaign
 from aqcal.data.sites import Sites, distances, nearest
 from aqcal.errors import InputError
@@ -244,11 +244,3 @@ class Ranked(NamedTuple):
         apart = self.values - middle
         reach = np.einsum("ij,ij->j", shares, np.abs(apart)) / total
         return middle + np.einsum("ij,ij->j", shares, np.clip(apart, -reach, reach, out=apart)) / total
-
-
-def row_medians(values: np.ndarray, least: int = 1) -> Floats:
-    """The median of each row's known values; missing with fewer than `least`."""
-    rows, width = values.shape
-    ranked, counts = np.sort(values, axis=1) if width > 1 else values, known_in_rows(values)
-    lower, upper = (ranked.take(np.arange(rows) * width + rank) for rank in ((counts - 1) // 2, counts // 2))
-    return np.where(counts >= least, (lower + upper) / 2, np.nan)

@@ -37,14 +37,13 @@ SIGNATURES: dict[str, tuple[int | None, Mapping[str, type]]] = {
 
 def is_sound(formula: Formula) -> bool:
     """Whether the node is a known operation with fitting arguments and settings."""
-    if formula.op not in SIGNATURES:
-        return False
-    (arity, types), settings = SIGNATURES[formula.op], formula.settings
+    (arity, types), settings = SIGNATURES.get(formula.op, (-1, {})), formula.settings
     if arity not in (None, len(formula.args)) or len(settings) != len(types):
         return False
-    if not all(map(isinstance, map(settings.get, types), types.values())):
-        return False
-    return not types or _fits(formula.op, len(formula.args), settings)
+    return not types or (
+        all(map(isinstance, map(settings.get, types), types.values()))
+        and _fits(formula.op, len(formula.args), settings)
+    )
 
 
 def _fits(op: str, count: int, settings: Mapping[str, Any]) -> bool:

@@ -29,6 +29,7 @@ FIRST_DAYS = 7
 """Days from which the two series' scales are matched."""
 _ROUNDS = 4  # of reweighting
 _WIDEST_RATIO = 50.0  # keeps the logarithm of a reading of zero finite
+_GROUPS_APART = 16.0  # more than two such logarithms can differ by, so that one sort orders days and values
 
 LEARNING_DAYS = 10
 """Days that only teach the baseline."""
@@ -108,8 +109,9 @@ def daily_ratio(pair: Pair, step: timedelta) -> DailyGain:
 
 
 def _weighted_medians(values: Floats, weights: Floats, index: Ints) -> Floats:
-    """For each numbered group; NaN where it has no weight."""
-    order, totals = np.lexsort((values, index)), sums_by(index, weights)
+    """For each numbered group of logarithms; NaN where it has no weight."""
+    values = np.nan_to_num(values)
+    order, totals = np.argsort(values + index * _GROUPS_APART), sums_by(index, weights)
     middles = np.searchsorted(np.cumsum(weights[order]), np.cumsum(totals) - totals / 2)
     return np.where(totals > 0, values[order[np.minimum(middles, len(order) - 1)]], np.nan)
 
@@ -278,17 +280,19 @@ def watch(values: Floats, variances: Floats, rule: Rule, *, expected: float | No
         return Departure(onsets[side], raised, cleared, size)
 
     for at, (value, weight) in enumerate(days[learnt:], start=learnt):
+        departure, limit, worth = value - baseline.level, baseline.limit, weight / baseline.unit
         for sign, total in sums.items():
             if not total:
                 onsets[sign], beyond[sign] = at, 0
-            excess = (sign * (value - baseline.level) - baseline.limit) * weight / baseline.unit
-            sums[sign] = _held(total + _held(excess, -most, most), 0, _CEILING * rule.threshold)
-            beyond[sign] += excess > 0
-            last = at if sign == side and excess > 0 else last
+            if (excess := (sign * departure - limit) * worth) > 0:
+                beyond[sign] += 1
+                last = at if sign == side else last
+            if total or excess > 0:
+                sums[sign] = _held(total + _held(excess, -most, most), 0, _CEILING * rule.threshold)
         if side and not sums[side]:
             changes.append(change(last + 1))
             side, learnt = 0, last + 1
-        ahead = max(sums, key=sums.__getitem__)
+        ahead = 1 if sums[1] >= sums[-1] else -1
         if not side and sums[ahead] > rule.threshold and beyond[ahead] >= rule.fewest_days:
             side, raised, last = ahead, at, at
         while not side and learnt <= at:

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.arrays import Floats, Mask, Times
+from aqcal.arrays import Floats, Mask, Times, row_medians
 from aqcal.calibration.evidence.fleet import PlacedFleet, solar_hours
 from aqcal.calibration.evidence.peers import AT_STATION, FEWEST_PEERS, is_ratio, on_scale
 from aqcal.data.campaign import Campaign
-from aqcal.data.stations import row_medians
 from aqcal.errors import InputError
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aqcal.arrays import Floats, Times
+from aqcal.arrays import Floats, Times, row_medians
 from aqcal.calibration.deployment import Deployment, deploy
 from aqcal.calibration.evidence.peers import is_ratio, on_scale
 from aqcal.data.campaign import Campaign, load
 from aqcal.data.choice import pollutants_in
-from aqcal.data.stations import Ranked, row_medians
+from aqcal.data.stations import Ranked
 from aqcal.errors import InputError, Remedy, require_choice
 from aqcal.formula import build as f
 from aqcal.formula.graph import constant

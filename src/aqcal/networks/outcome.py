@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from aqcal.arrays import Floats, Mask
+from aqcal.arrays import Floats, Mask, row_medians
 from aqcal.calibration.evidence.estimate import LastingChange, lasting_changes
 from aqcal.calibration.evidence.peers import is_ratio
 from aqcal.calibration.evidence.sensor import Z90
 from aqcal.data.sites import Sites
-from aqcal.data.stations import row_medians
 from aqcal.models.contract import Prediction
 from aqcal.networks.proxy import SHORTEST_RECORD
 from aqcal.pollutants import Header, label

@@ -27,6 +27,7 @@ STORED = "values"
 """The sheets that say what each device's stored month was made from."""
 KEY = ("device", "pollutant", "time")
 _NUMBERS, _TEXTS = ("value", "low", "high"), ("site", "unit", "flag", "calibration")
+_BATCH_ROWS, _MOST_BATCHES = 30_000, 16
 _ROUNDING = 1.5e-6  # values have six decimals, and the last may fall either way
 
 
@@ -98,7 +99,9 @@ class Ledger:
         earlier = self._earlier(month, before, ())
         if replaced.height or earlier.height != self._read("history", month, HISTORY, ()).height:
             self._write("history", month, pl.concat([earlier, replaced.select(HISTORY.names())]).sort(*KEY, "run"))
-        self._write("values", month, after.select(VALUES.names()).sort(KEY))
+        self._write(
+            "values", month, pl.concat(rows.select(VALUES.names()).sort(KEY) for rows in _batches(after, "device"))
+        )
 
     def _earlier(self, month: str, current: pl.DataFrame, wanted: Sequence[pl.Expr]) -> pl.DataFrame:
         """A run that was stopped between a month's two files left rows in the history that still stand."""
@@ -138,10 +141,23 @@ def during(span: Span) -> pl.Expr:
     return pl.col("time").is_between(start, end, "left")
 
 
+def _batches(values: pl.DataFrame, by: By) -> Iterator[pl.DataFrame]:
+    """The rows of some devices or sites at a time, in order. A sort or a join takes many times their memory."""
+    if (count := min(values.height // _BATCH_ROWS, _MOST_BATCHES)) < 2:
+        yield values
+        return
+    names = values[by].unique().sort()
+    for some in names.to_frame().iter_slices(len(names) // count + 1):
+        yield values.filter(values[by].is_in(some[by].implode(), nulls_equal=True))
+
+
 def by_site(values: pl.DataFrame) -> pl.DataFrame:
     """One series for each site. Where devices stand there together, the first by name that has a value speaks."""
-    placed = values.drop_nulls("site").sort("site", "pollutant", "time", pl.col("value").is_null(), "device")
-    return placed.unique(["site", "pollutant", "time"], keep="first", maintain_order=True)
+    key = ["site", "pollutant", "time"]
+    return pl.concat(
+        rows.sort(*key, pl.col("value").is_null(), "device").unique(key, keep="first", maintain_order=True)
+        for rows in _batches(values.drop_nulls("site"), "site")
+    )
 
 
 def wide(values: pl.DataFrame, by: By = "device", *, calibrations: bool = False) -> pl.DataFrame:
@@ -149,11 +165,15 @@ def wide(values: pl.DataFrame, by: By = "device", *, calibrations: bool = False)
 
     With `calibrations`, each pollutant gets a fifth column, such as ``no2_calibration``.
     """
-    values = values.with_columns(device=pl.col(by))
-    table = values.select("time", "device").unique()
-    for name, unit in values.select("pollutant", "unit").unique().sort("pollutant", "unit").iter_rows():
-        names = long_names(Header(name, unit))
-        names |= {"calibration": f"{name}_calibration"} if calibrations else {}
-        own = values.filter(pollutant=name, unit=unit).select("time", "device", *names).rename(names)
-        table = table.join(own, on=["time", "device"], how="left", suffix=f" ({unit})")
-    return table.sort("device", "time")
+    targets = sorted(values.group_by("pollutant", "unit").agg().rows())
+
+    def widened(rows: pl.DataFrame) -> pl.DataFrame:
+        table = rows.select("time", "device").unique()
+        for name, unit in targets:
+            names = long_names(Header(name, unit))
+            names |= {"calibration": f"{name}_calibration"} if calibrations else {}
+            own = rows.filter(pollutant=name, unit=unit).select("time", "device", *names).rename(names)
+            table = table.join(own, on=["time", "device"], how="left", suffix=f" ({unit})")
+        return table.sort("device", "time")
+
+    return pl.concat(map(widened, _batches(values.with_columns(device=pl.col(by)), "device")))

@@ -73,7 +73,7 @@ class Library:
 
     store: Store
     notes: list[str]
-    _opened: dict[str, ModelFile] = field(default_factory=dict)
+    _opened: dict[str, Sequence[Entry]] = field(default_factory=dict)
 
     def fitted(self, origin: str, subject: Any, hint: Any, prepare: Callable[[], Attempt]) -> FitOutcome:
         """The outcome of a fit, which is made again only if what it reads has changed.
@@ -131,16 +131,12 @@ class Library:
             for row in self.store.rows(query, calibration)
         ]
 
-    def contents(self, calibration: str) -> ModelFile:
-        """A calibration's model file."""
-        if calibration not in self._opened:
-            path = self.store.folder / "calibrations" / f"{calibration}.aqcal"
-            self._opened[calibration] = read_model(path, str(path))
-        return self._opened[calibration]
-
     def entry(self, line: ModelLine, unit: str) -> Entry:
         """A model, with its values in this unit."""
-        entry = self.contents(line.calibration).entries[line.number]
+        if line.calibration not in self._opened:
+            path = self.store.folder / "calibrations" / f"{line.calibration}.aqcal"
+            self._opened[line.calibration] = read_model(path, str(path)).entries
+        entry = self._opened[line.calibration][line.number]
         return entry if unit == line.unit else replace(entry, model=_in_unit(entry.model, unit))
 
 

@@ -192,8 +192,12 @@ def outside(span: Span, holes: Iterable[Span]) -> Iterator[Span]:
         yield start, end
 
 
+def touching(spans: Iterable[Spanning], window: Span) -> list[Spanning]:
+    """Those named tuples with a `start` and an `end` that touch a window."""
+    return [span for span in spans if span.start < window[1] and span.end > window[0]]  # type: ignore[attr-defined]
+
+
 def clipped(spans: Iterable[Spanning], window: Span) -> list[Spanning]:
-    """Those named tuples with a `start` and an `end` that touch a window, cut to it."""
+    """The same, cut to the window."""
     first, last = window
-    touching = (span for span in spans if span.start < last and span.end > first)  # type: ignore[attr-defined]
-    return [span._replace(start=max(span.start, first), end=min(span.end, last)) for span in touching]  # type: ignore[attr-defined]
+    return [span._replace(start=max(span.start, first), end=min(span.end, last)) for span in touching(spans, window)]  # type: ignore[attr-defined]

@@ -1,10 +1,10 @@
 """The reports of a run: the sensors' health with its alarms, and the air by site."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,9 +20,10 @@ from aqcal.project.downloads import WEATHER
 from aqcal.project.drafting import Drafting, with_inputs
 from aqcal.project.fieldwork import WHOLE, Fieldwork, events_in
 from aqcal.project.ledger import STORED, Ledger, by_site, during, wide
-from aqcal.project.places import clipped
+from aqcal.project.places import clipped, touching
+from aqcal.project.project import Project
 from aqcal.project.readings import MEANS, STATIONS, stored_monitors
-from aqcal.project.store import digest_of, month_span, months_of, now
+from aqcal.project.store import STORE, digest_of, month_span, months_of, now
 from aqcal.records.clock import ONE_DAY, ONE_MONTH, ONE_TICK, instant_text, parse_duration, standard_offset
 from aqcal.records.logbook import Logbook
 from aqcal.records.spans import Span
@@ -54,7 +55,7 @@ def update_health(drafting: Drafting, checks: Campaign | None) -> None:
             work.remarks.problems.append(f"The sensors were not monitored. {error}")
             return
         if result is not None:
-            _write(result, work, HEALTH)
+            _write(result, work.project, HEALTH)
             _enter_alarms(work, result.frames["findings"].filter(outcome="alarm"))
             work.remarks.notes += result.cautions
         store.write(HEALTH, WHOLE, None if result is None else result.frames["devices"], facts)
@@ -140,12 +141,21 @@ def tell_alarms(work: Fieldwork) -> None:
         work.remarks.problems.append(f"No sensor has a reading after {instant_text(work.newest)}. Check the downloads.")
 
 
-def update_summaries(work: Fieldwork) -> None:
-    """Summarise each month or year of the local calendar whose values have changed."""
+class DueSummary(NamedTuple):
+    """A month or year of the local calendar whose summary is out of date, and what it will be made from."""
+
+    name: str
+    span: Span
+    sites: Sites
+    facts: Mapping[str, str]
+
+
+def due_summaries(work: Fieldwork) -> Iterator[DueSummary]:
+    """Each month or year whose values have changed."""
     store, ledger = work.store, Ledger(work.store.folder)
     versions = {month: store.recall(f"{STORED} {month}") or {} for month in ledger.months}
     for name, span in _calendar(work, ledger.months):
-        stays = [stay for device in work.readings.sensors for stay in clipped(work.places.listed[device], span)]
+        stays = [stay for device in work.readings.sensors for stay in touching(work.places.listed[device], span)]
         sites = {stay.site: stay.place for stay in stays if stay.place}
         # It reads a day of history, and a local month may end some hours into the next one of the store.
         parts = {
@@ -154,29 +164,40 @@ def update_summaries(work: Fieldwork) -> None:
             for start, end in [month_span(month)]
         }
         read = [versions.get(month, {}).get(part) for month, part in parts.items()]
-        winds = [sha256_of(file) for file in _weather(work, span)]
+        winds = [sha256_of(file) for file in _weather(work.project, span)]
         facts = {
             "from": digest_of(read, sites, span, winds, work.settings.summary.index, work.settings.reading.timezone)
         }
         key = ("", name)
         if not store.is_made_from(_AIR, key, facts) or not _is_there(work, f"{_AIR}/{name}", store.digest(_AIR, key)):
-            try:
-                store.write(_AIR, key, None, facts, "written" if _summarised(work, name, span, sites) else "")
-            except InputError as error:
-                work.remarks.problems.append(f"{name} was not summarised. {error}")
-            store.db.commit()
+            yield DueSummary(name, span, sites, facts)
 
 
-def _summarised(work: Fieldwork, name: str, span: Span, sites: Sites) -> bool:
-    """Write the summary of a month or a year, if it has values."""
+def summarised(project: Project, due: DueSummary) -> bool | str:
+    """Write a summary, and say whether there were values for it, or else why it failed. The catalogue is not used."""
+    try:
+        return _summarised(project, *due[:3])
+    except InputError as error:
+        return f"{due.name} was not summarised. {error}"
+
+
+def enter_summary(work: Fieldwork, due: DueSummary, outcome: bool | str) -> None:
+    """Note what came of a summary."""
+    if isinstance(outcome, str):
+        work.remarks.problems.append(outcome)
+    else:
+        work.store.write(_AIR, ("", due.name), None, due.facts, "written" if outcome else "")
+
+
+def _summarised(project: Project, name: str, span: Span, sites: Sites) -> bool:
     from aqcal.summaries.summarize import summarize
 
-    ledger, history = Ledger(work.store.folder), (span[0] - ONE_DAY, span[1])
+    ledger, history = Ledger(project.folder / STORE), (span[0] - ONE_DAY, span[1])
     table = pl.concat(
         (wide(by_site(ledger.current(month, during(history))), "site") for month in months_of(*history)), how="diagonal"
     )
     if not any(column.count() for column in between(table, *span).select(pl.col(pl.Float64))):
-        shutil.rmtree(work.project / REPORTS / _AIR / name, ignore_errors=True)
+        shutil.rmtree(project.folder / REPORTS / _AIR / name, ignore_errors=True)
         return False
     present = set(table["device"].unique())
     places = [(site, *place[:3]) for site, place in sites.items() if site in present]
@@ -184,18 +205,18 @@ def _summarised(work: Fieldwork, name: str, span: Span, sites: Sites) -> bool:
     result = summarize(
         table,
         sites=pl.DataFrame(places, ["device", "latitude", "longitude", "type"], orient="row") if places else None,
-        weather=_weather(work, span) or None,
-        index=work.settings.summary.index,
+        weather=_weather(project.folder, span) or None,
+        index=project.settings.summary.index,
         start=first,
         end=last,
-        timezone=work.settings.reading.timezone,
+        timezone=project.settings.reading.timezone,
     )
-    _write(result, work, f"{_AIR}/{name}")
+    _write(result, project.folder, _AIR, name)
     return True
 
 
-def _weather(work: Fieldwork, span: Span) -> list[Path]:
-    return sorted(file for month in months_of(*span) for file in (work.project / WEATHER).rglob(f"{month}.csv"))
+def _weather(project: Path, span: Span) -> list[Path]:
+    return sorted(file for month in months_of(*span) for file in (project / WEATHER).rglob(f"{month}.csv"))
 
 
 def _calendar(work: Fieldwork, months: list[str]) -> Iterator[tuple[str, Span]]:
@@ -216,9 +237,9 @@ def _is_there(work: Fieldwork, folder: str, digest: str) -> bool:
     return not digest or (work.project / REPORTS / folder / SUMMARY).exists()
 
 
-def _write(result: Result, work: Fieldwork, folder: str) -> None:
+def _write(result: Result, project: Path, kind: str, name: str = "") -> None:
     """Write a report beside the store, and then put it in place of the last."""
-    scratch, target = work.store.folder / "scratch", Path(work.project, REPORTS, folder)
+    scratch, target = project / STORE / f"scratch-{kind}", project / REPORTS / kind / name
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     try:

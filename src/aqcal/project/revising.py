@@ -20,7 +20,7 @@ from aqcal.models.contract import Entry, Prediction
 from aqcal.progress import track
 from aqcal.project.drafting import DRAFTS, Drafting, labelled, signals_of
 from aqcal.project.fieldwork import CHECKS, Fieldwork
-from aqcal.project.ledger import KEY, STORED, VALUES, Ledger, compared
+from aqcal.project.ledger import KEY, STORED, VALUES, Differences, Ledger, compared
 from aqcal.project.places import clipped
 from aqcal.project.readings import MEANS, with_device
 from aqcal.project.reasons import with_reasons
@@ -28,9 +28,10 @@ from aqcal.project.store import Key, digest_of, month_span, months_of
 from aqcal.records.clock import ONE_DAY, times_of
 from aqcal.records.signals import Signals
 from aqcal.records.spans import Span, within
-from aqcal.records.table import between
+from aqcal.records.table import between, by_device
 
 _CHECKED = "checked"
+_DEVICES_AT_ONCE = 25
 CHECKS_REACH = 180 * ONE_DAY
 """A check corrects the values of each calendar year that it lies in, or lies this near to."""
 
@@ -84,17 +85,16 @@ class Revising:
     def _store(self, month: str, causes: Mapping[str, Mapping[str, str]]) -> None:
         store, ledger = self.work.store, Ledger(self.work.store.folder)
         before = ledger.current(month)
-        is_stale = before["device"].is_in(list(causes))
-        blank = pl.DataFrame(schema=VALUES).drop("run", "reason")
-        parts = [rows for device, own in causes.items() if (rows := self._rows((device, month), own)) is not None]
-        changes = compared(before.filter(is_stale), pl.concat([blank, *parts], how="diagonal"))
+        changes = Differences(*map(pl.concat, zip(*self._compared(month, before, causes), strict=True)))
         if changes.fresh.height or changes.stale.height:
             run = store.run
             store.db.commit()  # a value never names a run or a calibration that the catalogue lacks
             replaced = with_reasons(self.work, month, changes, causes).with_columns(replaced_by=pl.lit(run, pl.Int64))
             reasons = replaced.select(*KEY, reason="replaced_because")
             fresh = changes.fresh.join(reasons, KEY, "left").with_columns(run=pl.lit(run, pl.Int64))
-            after = pl.concat([before.filter(~is_stale), changes.kept, fresh], how="diagonal")
+            after = pl.concat(
+                [before.filter(~pl.col("device").is_in(list(causes))), changes.kept, fresh], how="diagonal"
+            )
             ledger.rewrite(month, before, after, replaced)
             query = "UPDATE runs SET added = added + ?, revised = revised + ? WHERE run = ?"
             store.rows(query, fresh["reason"].null_count(), replaced.height, run)
@@ -103,6 +103,17 @@ class Revising:
         for device, own in causes.items():
             store.write(STORED, (device, month), None, own)
         store.db.commit()
+
+    def _compared(
+        self, month: str, before: pl.DataFrame, causes: Mapping[str, Mapping[str, str]]
+    ) -> Iterator[Differences]:
+        """A few devices at a time, since a join takes several times the memory of its tables."""
+        blank, stored, devices = pl.DataFrame(schema=VALUES), dict(by_device(before)), list(causes)
+        for first in range(0, len(devices), _DEVICES_AT_ONCE):
+            some = devices[first : first + _DEVICES_AT_ONCE]
+            new = [rows for device in some if (rows := self._rows((device, month), causes[device])) is not None]
+            old = [stored[device] for device in some if device in stored]
+            yield compared(pl.concat([blank, *old]), pl.concat([blank.drop("run", "reason"), *new], how="diagonal"))
 
     def _rows(self, key: Key, causes: Mapping[str, str]) -> pl.DataFrame | None:
         if (rows := self.work.store.read(_CHECKED if causes.get("checks") else DRAFTS, key)) is None:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import polars as pl
 
 from aqcal.errors import InputError, spelling_options
 from aqcal.files import PathName, staged_file, write_text
+from aqcal.parallel import meanwhile
 from aqcal.project.downloads import fetched
 from aqcal.project.drafting import Drafting
 from aqcal.project.fieldwork import CHECKS, LOG, SITES, WHOLE, Fieldwork
@@ -19,7 +21,7 @@ from aqcal.project.places import places_table
 from aqcal.project.project import Project
 from aqcal.project.publishing.publish import published
 from aqcal.project.readings import KINDS, Readings
-from aqcal.project.reports import tell_alarms, update_health, update_summaries
+from aqcal.project.reports import DueSummary, due_summaries, enter_summary, summarised, tell_alarms, update_health
 from aqcal.project.revising import Revising
 from aqcal.project.services import roster_of
 from aqcal.project.settings import SETTINGS_FILE, as_setting
@@ -34,6 +36,7 @@ _HEADERS = {
     CHECKS: "start,end,device,no2 (ppb)",
 }
 _MOST_NOTES = 20
+_SECONDS_A_SENSOR = 0.005  # about what a summary takes, or the website
 
 
 def init(folder: PathName, *, timezone: str | None = None) -> Result:
@@ -118,7 +121,6 @@ def run(folder: PathName = ".", *, forget: Sequence[str] | None = None) -> RunRe
         intake.take_in([forget] if isinstance(forget, str) else forget or ())
         _work_out(project, store, remarks)
         store.db.commit()
-        remarks.extend(published(project, remarks))
         return _finished(project, store, remarks, intake.taken)
 
 
@@ -135,9 +137,22 @@ def _work_out(project: Project, store: Store, remarks: Remarks) -> None:
     drafting.update()
     revising = Revising(drafting)
     revising.update()
-    update_health(drafting, revising.checks)
-    tell_alarms(work)
-    update_summaries(work)
+    store.db.commit()
+    due = list(due_summaries(work))
+    seconds = _SECONDS_A_SENSOR * len(readings.sensors) * (len(due) + store.has_begun)
+    with meanwhile(partial(_shown, project, due), remarks, seconds, "Publishing and summarizing") as shown:
+        update_health(drafting, revising.checks)
+        tell_alarms(work)
+        store.db.commit()
+        on_publishing, outcomes = shown()
+    for summary, outcome in zip(due, outcomes, strict=True):
+        enter_summary(work, summary, outcome)
+    remarks.extend(on_publishing)
+
+
+def _shown(project: Project, due: Sequence[DueSummary], so_far: Remarks) -> tuple[Remarks, list[bool | str]]:
+    """All that is made from the stored values alone, and so can be made while the sensors are monitored."""
+    return published(project, so_far), [summarised(project, summary) for summary in due]
 
 
 def _enter_places(work: Fieldwork) -> None:

@@ -28,6 +28,7 @@ VERSION = 1
 STORE, CATALOGUE = "store", "catalogue.sqlite"
 EARLIEST, LATEST = np.datetime64("0001-01-01", "us"), np.datetime64("9999-01-01", "us")
 """The ends of a span that is open."""
+_JSON = json.JSONEncoder(default=plain, sort_keys=True)
 _PATIENCE = 120  # seconds to wait for another program that is using the catalogue
 _LONGEST_TRANSACTION = 5000  # changed rows
 _TYPES: dict[str, Any] = {
@@ -125,7 +126,7 @@ def digest_of(*things: Any) -> str:
     digest = hashlib.sha256()
     for thing in things:
         if not isinstance(thing, pl.DataFrame):
-            digest.update(json.dumps(thing, default=plain, sort_keys=True).encode())
+            digest.update(_JSON.encode(thing).encode())
             continue
         for column in sorted(thing.get_columns(), key=lambda column: column.name):
             digest.update(column.name.encode())
@@ -264,7 +265,7 @@ def opened(project: Path, *, create: bool = False) -> Iterator[Store]:
 
 def _connection(path: Path | None) -> sqlite3.Connection:
     db = sqlite3.connect(path or ":memory:", timeout=_PATIENCE)
-    db.execute("PRAGMA cache_size = -64000")  # KiB: readers are shut out only once a step's changes outgrow this
+    db.execute("PRAGMA cache_spill = -64000")  # KiB: readers are shut out only once a step's changes outgrow this
     return db
 
 

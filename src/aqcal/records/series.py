@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from aqcal.arrays import Floats, Ints, Times
+from aqcal.arrays import Floats, Ints, Times, row_medians
 from aqcal.records.averaging import period_means
 from aqcal.records.clock import DAY, ONE_DAY, Period
 
@@ -72,12 +71,9 @@ def sums_by(groups: Ints, values: Floats, count: int = 0) -> Floats:
 
 def median_of(several: Sequence[Series], least: int) -> Series:
     """The median at each time at which at least `least` of the series have a value."""
-    time, values = map(np.concatenate, zip(*several, strict=True))
-    medians = (
-        pl.DataFrame({"time": time, "value": values})
-        .group_by("time")
-        .agg(pl.col("value").median(), pl.len())
-        .filter(pl.col("len") >= least)
-        .sort("time")
-    )
-    return Series(medians["time"].to_numpy(), medians["value"].to_numpy())
+    ticks = np.sort(np.concatenate([series.time for series in several]).view(np.int64))
+    ticks = ticks[np.diff(ticks, prepend=ticks[:1] - 1) > 0]
+    table = np.full((len(ticks), len(several)), np.nan)
+    for column, (time, values) in enumerate(several):
+        table[np.searchsorted(ticks, time.view(np.int64)), column] = values
+    return Series.of(ticks.view("datetime64[us]"), row_medians(table, least))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, row_medians
 from aqcal.data.sites import Sites, distances, nearest
-from aqcal.data.stations import REACH, Stations, kriging_weights, row_medians
+from aqcal.data.stations import REACH, Stations, kriging_weights
 from aqcal.pollutants import POLLUTANTS, in_unit_of
 from aqcal.records.clock import DAY, Period
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aqcal.arrays import Floats, Times
+from aqcal.arrays import Floats, Times, row_medians
 from aqcal.calibration.deployment import Deployment
 from aqcal.calibration.evidence.background import SAME_AIR, Background, Interpolation
 from aqcal.calibration.evidence.estimate import estimate
@@ -17,7 +17,7 @@ from aqcal.calibration.values import FieldEvidence, predict_device
 from aqcal.data.campaign import Campaign
 from aqcal.data.devices import listing
 from aqcal.data.sites import Site, Sites
-from aqcal.data.stations import RADIUS, Stations, row_medians, stations_of
+from aqcal.data.stations import RADIUS, Stations, stations_of
 from aqcal.errors import spelled
 from aqcal.models.contract import Entry, Prediction
 from aqcal.parallel import each

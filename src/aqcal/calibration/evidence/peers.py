@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aqcal.arrays import Floats
+from aqcal.arrays import Floats, row_medians
 from aqcal.calibration.evidence.background import SAME_AIR
 from aqcal.data.sites import Sites, nearest
-from aqcal.data.stations import row_medians
 from aqcal.pollutants import POLLUTANTS, Header, conversion_factor
 
 MOST_PEERS = 16

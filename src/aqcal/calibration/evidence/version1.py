@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from aqcal.arrays import row_medians
 from aqcal.calibration.deployment import Deployment
-from aqcal.data.stations import row_medians
 from aqcal.formula import evaluate
 from aqcal.formula.graph import walk
 from aqcal.models.contract import Model, StationColumns
