@@ -9,6 +9,7 @@ from polars.testing import assert_frame_equal
 
 import aqcal
 from aqcal import simulate
+from aqcal.project.store import opened
 
 PM = "pm25 (ug/m3)"
 START = datetime(2025, 3, 1, tzinfo=UTC)
@@ -79,6 +80,14 @@ def assert_as_one_run(folder):
     assert_same(table(folder), table(fresh))
     spans = [aqcal.Project(each).calibrations().drop("run") for each in (folder, fresh)]
     assert_frame_equal(*spans)
+    assert_no_month_was_missed(folder)
+
+
+def assert_no_month_was_missed(folder):
+    """A run that looks at every month again finds nothing to do."""
+    with opened(Path(folder)) as store:
+        assert len(store.rows("DELETE FROM memory WHERE key LIKE 'marks of %' RETURNING key")) == 3
+    assert aqcal.run(folder).run is None
 
 
 def contents(folder):

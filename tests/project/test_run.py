@@ -13,6 +13,7 @@ from towns import (
     SENSORS,
     SITES,
     assert_as_one_run,
+    assert_no_month_was_missed,
     assert_same,
     colocated,
     configure,
@@ -25,7 +26,9 @@ from towns import (
 )
 
 import aqcal
-from aqcal import simulate
+from aqcal import parallel, simulate
+from aqcal.project import ledger
+from aqcal.project.drafting import Drafting
 from aqcal.project.ledger import wide
 
 TOWN = simulate.network(sensors=6, stations=3, days=100)
@@ -122,6 +125,68 @@ def test_a_network_among_stations_is_the_same_night_by_night(tmp_path):
 
     fitted = aqcal.network(days(TOWN_SENSORS, 0, 56), days(TOWN.stations, 0, 56), TOWN.sites)
     assert_same(wide(table(folder)), fitted.apply(TOWN_SENSORS, stations=TOWN.stations))
+
+
+@pytest.fixture(scope="module")
+def settled(tmp_path_factory):
+    folder = town(tmp_path_factory.mktemp("settled") / "p", 100, '[calibration]\nmodel = "linear"\n')
+    put(folder, "sensors/extra.csv", days(TOWN.sensor("sensor1"), 40, 45).with_columns(device=pl.lit("visitor")))
+    aqcal.run(folder)
+    return folder
+
+
+def moved(name):
+    return TOWN.sites.with_columns(pl.col("latitude") + 0.01 * (pl.col("device") == name))
+
+
+def raised(rows, column, first, last):
+    return rows.with_columns(pl.col(column) + 5 * pl.col("time").is_between(day(first), day(last)))
+
+
+CHANGES = {
+    "reading": ("sensors/first.csv", raised(TOWN_SENSORS, "pm25_a (ug/m3)", 60, 61)),
+    "station's reading": ("stations/first.csv", raised(TOWN.stations, PM, 60, 61)),
+    "lost month": ("sensors/first.csv", TOWN_SENSORS.filter(pl.col("time").dt.month() != 5)),
+    "lost device": ("sensors/extra.csv", days(TOWN.sensor("sensor1"), 40, 45)),
+    "exclusion": ("log/log.csv", LOG, "sensor2,2025-05-03,2025-05-05,exclude,"),
+    "station's exclusion": ("log/log.csv", LOG, "station1,2025-05-03,2025-05-05,exclude,"),
+    "site": ("sites/sites.csv", moved("sensor3")),
+    "station's site": ("sites/sites.csv", moved("station1")),
+    "check": ("checks/checks.csv", CHECKS, "2025-05-01,2025-05-14,sensor2,30"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_in_a_settled_month_is_found(settled, tmp_path, change):
+    folder = shutil.copytree(settled, tmp_path / "p")
+    put(folder, *CHANGES[change])
+    assert aqcal.run(folder).revised
+    assert_no_month_was_missed(folder)
+
+
+def test_a_night_looks_at_no_month_that_it_cannot_change(settled, tmp_path, monkeypatch):
+    folder, months, causes = shutil.copytree(settled, tmp_path / "p"), [], Drafting._causes
+    monkeypatch.setattr(Drafting, "_causes", lambda self, month: months.append(month) or causes(self, month))
+    put(folder, "sensors/new.csv", days(TOWN_SENSORS, 99, 100).with_columns(pl.col("time").dt.offset_by("1d")))
+    assert aqcal.run(folder).added
+    assert months == ["2025-06"]
+
+
+def test_a_large_projects_batches_and_second_process_give_the_same_files(tmp_path, monkeypatch):
+    settings = '[summary]\nevery = "month"\n[publish]\ndays = 7\n'
+    plain, large = (town(tmp_path / name, 40, settings) for name in ("plain", "large"))
+    aqcal.run(plain)
+    monkeypatch.setattr(parallel, "WORTH_A_PROCESS", 1e-6)
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    monkeypatch.setattr(ledger, "_BATCH_ROWS", 500)
+    assert aqcal.run(large).passed
+    monkeypatch.setattr(parallel, "WORTH_A_PROCESS", float("inf"))
+    assert aqcal.run(large).run is None
+    assert_same(table(large, by="site"), table(plain, by="site"))
+    names = [path.relative_to(plain) for kind in ("csv", "zip") for path in plain.glob(f"[rw]e*/**/*.{kind}")]
+    assert {name.parts[0] for name in names} == {"reports", "website"}
+    assert [(large / name).read_bytes() for name in names] == [(plain / name).read_bytes() for name in names]
+    assert pl.read_parquet(large / "store/values").equals(pl.read_parquet(plain / "store/values"))
 
 
 def test_stations_correct_a_colocated_unit_at_each_of_its_sites(tmp_path):

@@ -88,7 +88,7 @@ def test_a_kill_at_any_step_loses_nothing(night, tmp_path, monkeypatch):
     folder, states = shutil.copytree(night[0], tmp_path / "running"), {}
 
     def copy():
-        files = {path: data for path, (data, _) in contents(folder / "store").items() if "scratch" not in path.parts}
+        files = {path: data for path, (data, _) in contents(folder / "store").items() if "scratch-" not in str(path)}
         key = tuple(sorted(files.items())), (folder / "reports/health").exists()
         if key not in states:
             states[key] = shutil.copytree(folder, tmp_path / str(len(states)))

@@ -4,9 +4,10 @@ A month is always worked out from the same start, `HISTORY` before its first day
 night on which that is done.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,7 @@ from aqcal.project.fieldwork import Fieldwork, events_in
 from aqcal.project.places import clipped
 from aqcal.project.readings import MEANS, STATIONS, with_device
 from aqcal.project.services import Roster
-from aqcal.project.store import Key, digest_of, month_span, months_of
+from aqcal.project.store import digest_of, month_span, months_of
 from aqcal.project.surroundings import Served, evidence_at_sites
 from aqcal.readers.continuity import rescaling
 from aqcal.records.clock import MICROSECOND, Period, times_of
@@ -87,18 +88,42 @@ class Drafting:
 
     def update(self) -> None:
         """Work out again each sensor's months for which anything has changed, and commit each month."""
-        store, wanted = self.work.store, dict[Key, Mapping[str, str]]()
-        months = sorted({month for (_, month), sheet in store.sheets(MEANS).items() if sheet.digest})
-        for month in track(iter(months), "Working out values", len(months)):
-            causes = self._causes(month)
-            own = {(name, month): found for name, found in causes.items() if store.digest(MEANS, (name, month))}
-            if stale := [key[0] for key, found in own.items() if not store.is_made_from(DRAFTS, key, found)]:
-                drafts = self._drafts(month, list(causes) if self.corrected(window_of(month)) else stale)
-                for device in stale:
-                    store.write(DRAFTS, (device, month), drafts.get(device), causes[device])
-                store.db.commit()
-            wanted |= own
-        store.keep_only(DRAFTS, wanted)
+        with self.work.store.months_to_check(DRAFTS, self._marks()) as unsettled:
+            for month in track(unsettled, "Working out values"):
+                self._update(month)
+
+    def _update(self, month: str) -> None:
+        store, causes = self.work.store, self._causes(month)
+        own = {(name, month): found for name, found in causes.items() if store.digest(MEANS, (name, month))}
+        if stale := [key[0] for key, found in own.items() if not store.is_made_from(DRAFTS, key, found)]:
+            drafts = self._drafts(month, list(causes) if self.corrected(window_of(month)) else stale)
+            for device in stale:
+                store.write(DRAFTS, (device, month), drafts.get(device), causes[device])
+        store.keep_only(DRAFTS, own, month)
+        store.db.commit()
+
+    def _marks(self) -> dict[str, Any]:
+        """For each month, values that change whenever its `_causes` may, and that are quick to get."""
+        work, records = self.work, self.work.readings.records
+        lasting = digest_of(
+            self.roster.services,
+            {device: self._targets_of(device) for device in work.readings.sensors},
+            [astuple(event) for event in work.log.events],
+            work.stays,
+            work.places.monitors,
+            [repr(work.readings.period), work.settings.evidence.radius],
+        )
+        means, stations = map(work.store.versions, (MEANS, STATIONS))
+        return {
+            month: [
+                lasting,
+                self.corrected(window),
+                [name for name, record in records[STATIONS].items() if record.first < window[1]],
+                [(means.get(near), stations.get(near)) for near in months_of(*window)],
+            ]
+            for month in {*means, *work.store.versions(DRAFTS)}
+            for window in [window_of(month)]
+        }
 
     def _causes(self, month: str) -> dict[str, dict[str, str]]:
         """For each sensor with readings in a month's window, a digest of each thing that its values depend on."""

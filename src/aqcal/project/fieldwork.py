@@ -143,7 +143,7 @@ class Fieldwork:
         )
         self.remarks.notes += [f"{name} was not read. If it is an input, move it into {folder}/." for name in strays]
         facts = {"files": hashes, "notes": tables.notes, "table": None if table is None else digest_of(table)}
-        if not self.store.is_made_from(folder, WHOLE, facts) and (hashes or WHOLE in self.store.sheets(folder)):
+        if not self.store.is_made_from(folder, WHOLE, facts) and (hashes or self.store.sheet(folder, WHOLE)):
             self._enter(folder, hashes)
             self.store.write(folder, WHOLE, table, facts)
             self.remarks.notes += tables.notes

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -86,14 +87,8 @@ class Intake:
 
     def take_in(self, forget: Sequence[str] = ()) -> None:
         """Bring the stored readings up to date with the folders, and drop those of the gone files to `forget`."""
-        query = "SELECT path, file, sha256, stat, options FROM files WHERE state = 'current' AND options != ''"
-        gone = {path: _Known(*row) for path, *row in self.store.db.execute(query)}
-        changed, failed, present = [], defaultdict(list), 0
-        for kind in KINDS:
-            for path, entry in files_in(self.project, kind) if (self.project / kind).is_dir() else ():
-                known, stat, present = gone.pop(path, None), _stat(entry), present + 1
-                if known is None or (known.stat, known.options) != (stat, self._options_digest(path)):
-                    changed.append((path, stat, known))
+        changed, gone, present = self._differences()
+        failed = defaultdict(list)
         moved = {(known.sha256, known.options): path for path, known in gone.items()}
         for path, stat, known in track(iter(sorted(changed)), "Reading", len(changed)):
             try:
@@ -120,6 +115,25 @@ class Intake:
         self.remarks.notes += [f"Dropped {number:,}: {reason}." for reason, number in (+self._dropped).items()]
         self.remarks.notes += self._unused_settings(is_all_read=0 < self.taken == present)
         self.remarks.notes += [f"{listing(paths, 3)}: {note}" for note, paths in self._notes.items() if paths]
+
+    def _differences(self) -> tuple[list[tuple[str, str, _Known | None]], dict[str, _Known], int]:
+        """The files that are new or may have changed, with their stat; those that have gone; and how many are there.
+
+        Years of daily files are many, so one that is as it was costs only a look at it.
+        """
+        current = "FROM files WHERE state = 'current' AND options != ''"
+        seen, changed, present = dict(self.store.db.execute(f"SELECT path, stat || options {current}")), [], 0
+
+        def known(path: str) -> _Known:
+            return _Known(*self.store.rows(f"SELECT file, sha256, stat, options {current} AND path = ?", path)[0])
+
+        for kind in KINDS:
+            usual = cache(partial(self._options_digest, f"{kind}/"))
+            for path, entry in files_in(self.project, kind) if (self.project / kind).is_dir() else ():
+                before, stat, present = seen.pop(path, None), _stat(entry), present + 1
+                if before != stat + (self._options_digest(path) if self.settings.reading.files else usual()):
+                    changed.append((path, stat, None if before is None else known(path)))
+        return changed, {path: known(path) for path in seen}, present
 
     def _options_digest(self, path: str) -> str:
         """Of all the settings that bear on how a file is read."""
@@ -246,7 +260,7 @@ class Intake:
     def _set_state(self, file: int, state: str, *, touch: bool = True) -> None:
         self.store.rows("UPDATE files SET state = ?, ended = ? WHERE file = ?", state, self.store.run, file)
         for kind, device, month, _, _ in self._coverage(file):
-            sheet = self.store.sheets(kind).get((device, month))
+            sheet = self.store.sheet(kind, (device, month))
             if touch or (sheet and sheet.facts["overlap"]):
                 self._waiting.setdefault((kind, (device, month)), [])
 
@@ -304,11 +318,13 @@ class Intake:
     def _disputes(self) -> Iterator[str]:
         """Name the files that give a device different readings at the same times."""
         disputed = defaultdict(set)
-        for kind in KINDS:
-            for (device, _), sheet in self.store.sheets(kind).items():
-                if files := sheet.facts["disputed"]:
-                    paths = {self.store.rows("SELECT path FROM files WHERE file = ?", file)[0][0] for file in files}
-                    disputed[listing(sorted(paths))].add(device)
+        query = """
+            SELECT device, facts FROM sheets WHERE kind IN (?, ?, ?) AND json_array_length(facts, '$.disputed')
+        """
+        for device, facts in self.store.rows(query, *KINDS):
+            files = json.loads(facts)["disputed"]
+            paths = {self.store.rows("SELECT path FROM files WHERE file = ?", file)[0][0] for file in files}
+            disputed[listing(sorted(paths))].add(device)
         for names, devices in sorted(disputed.items()):
             yield (
                 f"{names} give {listing(sorted(devices))} different readings at the same times, which are left out. "

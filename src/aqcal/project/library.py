@@ -86,7 +86,7 @@ class Library:
             Plain values that change whenever its content may have. While they stay, `prepare` is not called.
         """
         key, hint = (digest_of(origin, subject), ""), digest_of(hint)
-        facts = dict(sheet.facts) if (sheet := self.store.sheets(_FITS).get(key)) else {}
+        facts = dict(sheet.facts) if (sheet := self.store.sheet(_FITS, key)) else {}
         if facts.get("hint") != hint or facts.get("refused_by", __version__) != __version__:
             try:
                 attempt = prepare()

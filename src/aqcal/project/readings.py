@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from aqcal.data.sites import Site, Sites
 from aqcal.errors import InputError
 from aqcal.pollutants import POLLUTANTS, Header
 from aqcal.progress import track
-from aqcal.project.store import Key, Store, digest_of, instant_of, month_span, months_of, schema_of
+from aqcal.project.store import Key, Store, digest_of, instant_of, month_after, month_span, months_of, schema_of
 from aqcal.readers import Dataset, read
 from aqcal.readers.merging import Spool
 from aqcal.records.averaging import average, on_own_clock
-from aqcal.records.clock import ONE_DAY, ONE_MONTH, Period, times_of
+from aqcal.records.clock import ONE_DAY, Period, times_of
 from aqcal.records.spans import Span
 from aqcal.records.table import between, value_columns
 
@@ -45,7 +46,6 @@ class Holding(NamedTuple):
 
     first: np.datetime64
     last: np.datetime64
-    months: Sequence[str]
     columns: Sequence[str]
     first_columns: Sequence[str]
     pm_sensors: Sequence[str]
@@ -80,15 +80,12 @@ class Readings:
         return self.records[SENSORS]
 
     def _records(self, kind: str) -> Iterator[tuple[str, Holding]]:
-        months: dict[str, dict[str, Mapping[str, list[str]]]] = {}
-        for (device, month), sheet in sorted(self.store.sheets(kind).items()):
-            months.setdefault(device, {})[month] = sheet.facts
-        for device, by_month in months.items():
-            facts = list(by_month.values())
+        for device, sheets in groupby(self.store.sheets(kind), key=lambda found: found[0][0]):
+            facts = [sheet.facts for _, sheet in sheets]
             columns, pm_sensors = (sorted({x for own in facts for x in own[key]}) for key in ("columns", "pm_sensors"))
             first, last = instant_of(facts[0]["span"][0]), instant_of(facts[-1]["span"][1])
-            position = next((Site(*own["position"]) for own in facts if own["position"]), None)  # type: ignore[arg-type]
-            yield device, Holding(first, last, list(by_month), columns, facts[0]["columns"], pm_sensors, position)
+            position = next((Site(*own["position"]) for own in facts if own["position"]), None)
+            yield device, Holding(first, last, columns, facts[0]["columns"], pm_sensors, position)
 
     def digests(self, kind: str, devices: Iterable[str], span: Span) -> list[tuple[str, str]]:
         """Of the months that a span touches. They may differ although the span's own rows do not."""
@@ -127,24 +124,27 @@ class Readings:
 
     def update_means(self) -> None:
         """Average each month of each sensor whose readings have changed, or those just beside it."""
-        sheets, wanted = self.store.sheets(SENSORS), {}
-        months = {month for _, month in sheets}
-        around = {month: [str(np.datetime64(month) + step * ONE_MONTH) for step in (-2, -1, 0, 1)] for month in months}
-        for device, own in sheets:
-            _, before, month, after = around[own]
-            wanted[device, month] = self._sources(device, before, month, after)
-            if (device, before) not in sheets:  # a period that starts before midnight may hold the month's readings
-                wanted[device, before] = self._sources(device, *around[own][:3])
-        stale = [key for key, facts in wanted.items() if not self.store.is_made_from(MEANS, key, facts)]
-        for key in track(iter(sorted(stale)), "Averaging", len(stale)):
-            self.store.write(MEANS, key, self._means(key), wanted[key])
-            self.store.commit_now_and_then()
-        self.store.keep_only(MEANS, wanted)
+        store, versions = self.store, self.store.versions(SENSORS)
+        # A period that starts before midnight may hold the next month's readings.
+        months = {*versions, *(month_after(month, -1) for month in versions), *store.versions(MEANS)}
+        around = {month: [month_after(month, step) for step in (-1, 0, 1)] for month in months}
+        marks = {month: [repr(self.period), *map(versions.get, near)] for month, near in around.items()}
+        with store.months_to_check(MEANS, marks) as unsettled:
+            wanted = {
+                (device, month): self._sources(device, *around[month])
+                for month in unsettled
+                for device in sorted({key[0] for near in around[month][1:] for key, _ in store.sheets(SENSORS, near)})
+            }
+            stale = [key for key, facts in wanted.items() if not store.is_made_from(MEANS, key, facts)]
+            for key in track(stale, "Averaging"):
+                store.write(MEANS, key, self._means(key), wanted[key])
+                store.commit_now_and_then()
+            for month in unsettled:
+                store.keep_only(MEANS, wanted, month)
 
     def _sources(self, device: str, before: str, month: str, after: str) -> dict[str, str]:
-        sheets = self.store.sheets(SENSORS)
         tail, head = (
-            sheet.facts[edge] if (sheet := sheets.get((device, near))) else ""
+            sheet.facts[edge] if (sheet := self.store.sheet(SENSORS, (device, near))) else ""
             for near, edge in ((before, "tail"), (after, "head"))
         )
         return {"from": f"{tail} {self.store.digest(SENSORS, (device, month))} {head}", "period": repr(self.period)}

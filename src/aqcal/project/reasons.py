@@ -37,7 +37,7 @@ def with_reasons(
     work: Fieldwork, month: str, changes: Differences, causes: Mapping[str, Mapping[str, str]]
 ) -> pl.DataFrame:
     """The stale rows with `replaced_because`. `causes` is what each device's month is now made from."""
-    stamps, period = work.store.sheets(STORED), np.timedelta64(work.readings.period.length)
+    stamps, period = dict(work.store.sheets(STORED, month)), np.timedelta64(work.readings.period.length)
     lasts = changes.stale.group_by("device").agg(pl.col("time").max())
     before = {device: stamps.get((device, month), SheetEntry("", {}, 0)) for device in lasts["device"]}
     arrivals = _arrivals(work, month, min(stamp.run for stamp in before.values())) if before else []

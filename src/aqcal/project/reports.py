@@ -23,8 +23,8 @@ from aqcal.project.ledger import STORED, Ledger, by_site, during, wide
 from aqcal.project.places import clipped, touching
 from aqcal.project.project import Project
 from aqcal.project.readings import MEANS, STATIONS, stored_monitors
-from aqcal.project.store import STORE, digest_of, month_span, months_of, now
-from aqcal.records.clock import ONE_DAY, ONE_MONTH, ONE_TICK, instant_text, parse_duration, standard_offset
+from aqcal.project.store import STORE, digest_of, month_after, month_span, months_of, now
+from aqcal.records.clock import ONE_DAY, ONE_TICK, instant_text, parse_duration, standard_offset
 from aqcal.records.logbook import Logbook
 from aqcal.records.spans import Span
 from aqcal.records.table import between
@@ -43,8 +43,7 @@ def update_health(drafting: Drafting, checks: Campaign | None) -> None:
     work, store = drafting.work, drafting.work.store
     end = work.newest + np.timedelta64(work.readings.period.length)
     window = (end - work.settings.monitor.days * ONE_DAY).astype("datetime64[D]").astype("datetime64[us]"), end
-    months = set(months_of(*window))
-    stamps = [(key, sheet.facts) for key, sheet in store.sheets(STORED).items() if key[1] in months]
+    stamps = [(key, sheet.facts) for month in months_of(*window) for key, sheet in store.sheets(STORED, month)]
     places = [own[-1:] for own in work.places.listed.values()]
     monitor = work.settings.monitor
     facts = {"from": digest_of(sorted(stamps), places, window, monitor.silent_after)}
@@ -222,11 +221,7 @@ def _weather(project: Path, span: Span) -> list[Path]:
 def _calendar(work: Fieldwork, months: list[str]) -> Iterator[tuple[str, Span]]:
     """The months or years that may have values, with their spans in local standard time."""
     every = work.settings.summary.every
-    names = (
-        {str(np.datetime64(month) + step * ONE_MONTH) for month in months for step in (-1, 0, 1)}
-        if every != "never"
-        else set()
-    )
+    names = {month_after(month, step) for month in months for step in (-1, 0, 1) if every != "never"}
     for name in sorted({name[:4] for name in names} if every == "year" else names):
         start, end = month_span(name)
         offset = np.timedelta64(standard_offset(work.settings.reading.timezone, start))

@@ -66,21 +66,27 @@ class Revising:
 
     def update(self) -> None:
         """Store each month in which anything has changed, and keep what it replaces."""
-        store = self.work.store
-        checked = dict(self._corrected_with_checks())
-        store.keep_only(_CHECKED, checked)
+        store, checked = self.work.store, defaultdict[str, dict[str, str]](dict)
+        for (device, month), digest in self._corrected_with_checks():
+            checked[month][device] = digest
+        drafts, stays = store.versions(DRAFTS), digest_of(self.work.stays)
+        marks = {month: [stays, drafts.get(month), checked[month]] for month in {*drafts, *store.versions(STORED)}}
         store.db.commit()
-        wanted: dict[Key, Mapping[str, str]] = {}
-        for key, sheet in store.sheets(DRAFTS).items():
-            stays = clipped(self.work.stays[key[0]], month_span(key[1]))
-            own = {"checks": checked.get(key, ""), "site": digest_of([stay[:3] for stay in stays])}
-            wanted[key] = {**sheet.facts, **own}
-        stale = defaultdict(list)
-        for key in sorted(wanted.keys() | store.sheets(STORED).keys()):
-            if not store.is_made_from(STORED, key, wanted.get(key, {})):
-                stale[key[1]].append(key[0])
-        for month, devices in track(iter(sorted(stale.items())), "Storing values", len(stale)):
-            self._store(month, {device: wanted.get((device, month), {}) for device in devices})
+        with store.months_to_check(STORED, marks) as unsettled:
+            for month in track(unsettled, "Storing values"):
+                store.keep_only(_CHECKED, {(device, month) for device in checked[month]}, month)
+                if stale := self._stale(month, checked[month]):
+                    self._store(month, stale)
+
+    def _stale(self, month: str, checked: Mapping[str, str]) -> dict[str, Mapping[str, str]]:
+        """The devices whose stored values are out of date, with what they are to be made from."""
+        store, span = self.work.store, month_span(month)
+        stored = {device: sheet.facts for (device, _), sheet in store.sheets(STORED, month)}
+        wanted: dict[str, Mapping[str, str]] = {device: {} for device in stored}
+        for (device, _), sheet in store.sheets(DRAFTS, month):
+            site = digest_of([stay[:3] for stay in clipped(self.work.stays[device], span)])
+            wanted[device] = {**sheet.facts, "checks": checked.get(device, ""), "site": site}
+        return {device: facts for device, facts in sorted(wanted.items()) if stored.get(device) != facts}
 
     def _store(self, month: str, causes: Mapping[str, Mapping[str, str]]) -> None:
         store, ledger = self.work.store, Ledger(self.work.store.folder)
@@ -135,7 +141,7 @@ class Revising:
         )
         evidence = usable_checks(self.checks, targets, tube_bias=settings.tube_bias, check_noise=settings.check_noise)
         years: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for (device, month), sheet in sorted(store.sheets(DRAFTS).items()):
+        for (device, month), sheet in store.sheets(DRAFTS):
             years[device, month[:4]] += [month] if sheet.digest else []
         for (device, year), months in track(iter(years.items()), "Correcting with checks", len(years)):
             start, end = month_span(year)
@@ -160,7 +166,7 @@ class Revising:
 
     def _drafts_digest(self, device: str, span: Span) -> list[str]:
         """Of the drafts in a span. The sensor's latest month grows each night, so only its rows in the span count."""
-        store, latest = self.work.store, self.work.readings.sensors[device].months[-1]
+        store, latest = self.work.store, str(self.work.readings.sensors[device].last.astype("datetime64[M]"))
         digests = {month: store.digest(DRAFTS, (device, month)) for month in months_of(*span)}
         if latest in digests and (rows := store.read(DRAFTS, (device, latest))) is not None:
             digests[latest] = digest_of(between(rows, *span))

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -29,6 +29,7 @@ STORE, CATALOGUE = "store", "catalogue.sqlite"
 EARLIEST, LATEST = np.datetime64("0001-01-01", "us"), np.datetime64("9999-01-01", "us")
 """The ends of a span that is open."""
 _JSON = json.JSONEncoder(default=plain, sort_keys=True)
+_ONE_SHEET = "kind = ? AND device = ? AND month = ?"
 _PATIENCE = 120  # seconds to wait for another program that is using the catalogue
 _LONGEST_TRANSACTION = 5000  # changed rows
 _TYPES: dict[str, Any] = {
@@ -111,6 +112,15 @@ def month_span(month: str) -> Span:
     return first.astype("datetime64[us]"), (first + ONE_MONTH).astype("datetime64[us]")
 
 
+def month_after(month: str, steps: int = 1) -> str:
+    """The month so many after another.
+
+    >>> month_after("2025-01", -1)
+    '2024-12'
+    """
+    return str(np.datetime64(month) + steps * ONE_MONTH)
+
+
 def months_of(start: np.datetime64, end: np.datetime64) -> list[str]:
     """The months that a span touches.
 
@@ -146,7 +156,6 @@ class Store:
 
     folder: Path
     db: sqlite3.Connection
-    _sheets: dict[str, dict[Key, SheetEntry]] = field(default_factory=dict)
     _committed: int = 0
 
     @cached_property
@@ -181,27 +190,48 @@ class Store:
         if self.recall(key) != (value := plain(value)):
             self.rows("INSERT OR REPLACE INTO memory VALUES (?, ?)", key, json.dumps(value))
 
-    def sheets(self, kind: str) -> Mapping[Key, SheetEntry]:
-        """All of one step's tables."""
-        if kind not in self._sheets:
-            found = self.rows("SELECT device, month, digest, facts, run FROM sheets WHERE kind = ?", kind)
-            self._sheets[kind] = {
-                (device, month): SheetEntry(digest, msgspec.json.decode(facts), run)
-                for device, month, digest, facts, run in found
-            }
-        return self._sheets[kind]
+    def sheets(self, kind: str, month: str | None = None) -> Iterator[tuple[Key, SheetEntry]]:
+        """One step's tables, or those of one month, by device and month."""
+        query = """
+            SELECT device, month, digest, facts, run FROM sheets WHERE kind = ? AND month = coalesce(?, month)
+            ORDER BY device, month
+        """
+        for device, own, digest, facts, run in self.rows(query, kind, month):
+            yield (device, own), SheetEntry(digest, msgspec.json.decode(facts), run)
+
+    def sheet(self, kind: str, key: Key) -> SheetEntry | None:
+        """What is known of one table, if it is there."""
+        found = self.rows(f"SELECT digest, facts, run FROM sheets WHERE {_ONE_SHEET}", kind, *key)
+        return next((SheetEntry(digest, msgspec.json.decode(facts), run) for digest, facts, run in found), None)
 
     def digest(self, kind: str, key: Key) -> str:
         """Of one table's rows; empty if there are none."""
-        return sheet.digest if (sheet := self.sheets(kind).get(key)) else ""
+        return found[0][0] if (found := self.rows(f"SELECT digest FROM sheets WHERE {_ONE_SHEET}", kind, *key)) else ""
 
     def is_made_from(self, kind: str, key: Key, facts: Mapping[str, Any]) -> bool:
         """Whether a table is up to date."""
-        return (sheet := self.sheets(kind).get(key)) is not None and sheet.facts == facts
+        return (sheet := self.sheet(kind, key)) is not None and sheet.facts == facts
+
+    def versions(self, kind: str) -> dict[str, list[int]]:
+        """For each month of a step, numbers that change whenever one of its tables is written or removed."""
+        query = "SELECT month, count(*), max(run) FROM sheets WHERE kind = ? GROUP BY month"
+        return {month: numbers for month, *numbers in self.rows(query, kind)}
+
+    @contextmanager
+    def months_to_check(self, kind: str, marks: Mapping[str, Any]) -> Iterator[list[str]]:
+        """The months whose mark has changed since a step last finished, so that settled years cost a night nothing.
+
+        A month's mark is plain values that change whenever anything does that the step reads for it.
+        """
+        known = self.recall(key := f"marks of {kind}") or {}
+        digests = {month: digest_of(mark, __version__) for month, mark in sorted(marks.items())}
+        yield [month for month, digest in digests.items() if known.get(month) != digest]
+        if digests or known:
+            self.remember(key, digests)
 
     def read(self, kind: str, key: Key) -> pl.DataFrame | None:
         """One table's rows, if it has any."""
-        query = "SELECT arrow FROM sheets JOIN contents USING (sheet) WHERE kind = ? AND device = ? AND month = ?"
+        query = f"SELECT arrow FROM sheets JOIN contents USING (sheet) WHERE {_ONE_SHEET}"
         return next((pl.read_ipc_stream(found) for (found,) in self.rows(query, kind, *key)), None)
 
     def write(
@@ -216,14 +246,12 @@ class Store:
         if rows is not None:
             rows.rechunk().write_ipc_stream(arrow := BytesIO(), compression="zstd")
             self.rows("INSERT INTO contents VALUES (?, ?)", number, arrow.getbuffer())
-        self._sheets[kind][key] = sheet
 
     def remove(self, kind: str, key: Key) -> None:
         """Drop a table, if it is there."""
-        if key in self.sheets(kind):
-            query = "DELETE FROM sheets WHERE kind = ? AND device = ? AND month = ? RETURNING sheet"
-            self.rows("DELETE FROM contents WHERE sheet = ?", *self.rows(query, kind, *key)[0])
-            del self._sheets[kind][key]
+        for (number,) in self.rows(f"SELECT sheet FROM sheets WHERE {_ONE_SHEET}", kind, *key):
+            self.rows("DELETE FROM sheets WHERE sheet = ?", number)
+            self.rows("DELETE FROM contents WHERE sheet = ?", number)
 
     def commit_now_and_then(self) -> None:
         """Between two tables of a long step: commit, if many have been written, so that readers need not wait."""
@@ -231,10 +259,11 @@ class Store:
             self.db.commit()
             self._committed = self.db.total_changes
 
-    def keep_only(self, kind: str, keys: Mapping[Key, Any]) -> None:
-        """Drop a step's other tables."""
-        for key in self.sheets(kind).keys() - keys.keys():
-            self.remove(kind, key)
+    def keep_only(self, kind: str, keys: Container[Key], month: str | None = None) -> None:
+        """Drop a step's other tables, or those of one month."""
+        for key, _ in self.sheets(kind, month):
+            if key not in keys:
+                self.remove(kind, key)
 
 
 @contextmanager

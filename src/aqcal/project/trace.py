@@ -127,7 +127,7 @@ def _traced(project: Project, versions: pl.DataFrame, run: int | None) -> dict[s
     standing = last["run"] if last["replaced_by"] or run is not None else project.last_run
     months = [str(instant.astype("datetime64[M]")) for instant in (start, end - ONE_TICK)]
     with opened(project.folder) as store:
-        sheet = store.sheets(STORED).get((last["device"], months[0]))
+        sheet = store.sheet(STORED, (last["device"], months[0]))
         during_it = *months, text_of(end), text_of(start), standing
         files = store.rows(query, SENSORS, last["device"], *during_it)
         stations = store.rows(query, STATIONS, None, *during_it) if sheet and STATIONS in sheet.facts else []
