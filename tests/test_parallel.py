@@ -93,3 +93,10 @@ with meanwhile(lambda _: (print(os.getpid(), flush=True), time.sleep(600)), None
         assert int(parent.stdout.readline()) != parent.pid
         parent.send_signal(signal.SIGKILL)
         assert parent.communicate(timeout=60)[0] == b""  # the pipe closes only when all who hold it have ended
+
+
+def test_items_drawn_ahead_keep_their_order_and_an_error_comes_in_its_turn():
+    quotients = parallel.ahead(6 // divisor for divisor in (7, 2, 1, 0))
+    assert [next(quotients) for _ in range(3)] == [0, 3, 6]
+    with pytest.raises(ZeroDivisionError):
+        next(quotients)

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import math
+import os
 import re
 import secrets
 import shutil
@@ -13,7 +14,7 @@ from datetime import date, timedelta
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TextIO, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -266,6 +267,16 @@ def _polars_output() -> Iterator[None]:
         raise OSError(str(error)) from error
 
 
+@contextmanager
+def while_it_is_read(stream: TextIO) -> Iterator[None]:
+    """Stop writing, with no error, once a pipe's reader such as ``head`` has seen enough."""
+    try:
+        yield
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def write_report_table(table: pl.DataFrame, path: Path) -> None:
     """Write a CSV file for people. Excel shows signs such as µ and ≤ rightly only after a byte-order mark."""
     write_table(table, path)
@@ -281,7 +292,7 @@ def write_text(text: str, path: Path) -> None:
 def _inert(cells: pl.Series) -> pl.Series:
     """Keep a column's name and text as text in a spreadsheet."""
     start = f"^{FORMULA_START}"
-    if cells.dtype == pl.String and cells.str.contains(start).any():
+    if cells.dtype == pl.String and cells.drop_nulls().rle().struct.field("value").str.contains(start).any():
         cells = cells.str.replace(start, "'$0")
     return cells.alias(f"'{cells.name}") if re.match(start, cells.name) else cells
 

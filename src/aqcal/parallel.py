@@ -72,6 +72,15 @@ def each(
     return _with_plain_algebra(track(answers, label, total) if label else answers)
 
 
+def ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items, none of them None. While one is in use, another thread draws the next."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 @contextmanager
 def meanwhile(work: Callable[[Item], Answer], item: Item, seconds: float, label: str) -> Iterator[Callable[[], Answer]]:
     """Start work of about so many seconds in another process, and give a function that waits for its answer.
@@ -141,12 +150,12 @@ def on_cluster(address: str | None) -> Iterator[None]:
         client.close()
 
 
-def _in_order(submit: Callable[[Item], Any], items: Iterable[Item], ahead: int) -> Iterator[Any]:
+def _in_order(submit: Callable[[Item], Any], items: Iterable[Item], lead: int) -> Iterator[Any]:
     """The future of each item, with so many more already under way."""
     pending: deque[Any] = deque()
     for item in items:
         pending.append(submit(item))
-        if len(pending) > ahead:
+        if len(pending) > lead:
             yield pending.popleft()
     while pending:
         yield pending.popleft()

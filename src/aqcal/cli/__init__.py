@@ -1,6 +1,7 @@
 """The command line: it parses, calls a workflow and prints."""
 
-import gc
+import atexit
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -20,16 +21,24 @@ def _leave(number: int, _frame: object) -> None:
     raise SystemExit(128 + number)
 
 
+def _end_at_once(status: list[int]) -> None:
+    """After a command that ran to its end, leave it to the system to free every module and table."""
+    if status:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(status[0])
+
+
 def run() -> int:
     """The ``aqcal`` program: `main`, in a process that is tuned for it."""
     tune_own_process()
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):
         if signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:  # as under nohup
             signal.signal(getattr(signal, name), _leave)
-    try:
-        return main()
-    finally:
-        gc.freeze()  # the process is about to end, and need not look for garbage once more
+    status: list[int] = []
+    atexit.register(_end_at_once, status)  # the first to be registered runs last
+    status.append(main())
+    return status[0]
 
 
 @spelling_options(as_flag)

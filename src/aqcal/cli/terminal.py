@@ -1,6 +1,5 @@
 """What the command prints: progress while it works, and a short table when it is done."""
 
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,9 +32,8 @@ def progress_shown() -> Iterator[None]:
 
 def show(result: Any, stream: TextIO) -> None:
     """Print a workflow's result."""
-    text = str(result)
+    from aqcal.files import while_it_is_read
+
     encoding = stream.encoding or "utf-8"
-    try:
-        print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    with while_it_is_read(stream):
+        print(str(result).encode(encoding, "replace").decode(encoding), file=stream)

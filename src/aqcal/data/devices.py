@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 from aqcal.readers.devices import device_meant
+from aqcal.readers.findings import listed
 
 # A word for a device, and then its number, letter or serial: unit7, Sensor_B, node-3fa2. A logger numbers its files.
 _NAMED_DEVICE = re.compile(
@@ -98,5 +99,4 @@ def misspelt(typed: Iterable[str], devices: Iterable[str]) -> Mapping[str, str]:
 
 def listing(devices: Iterable[str], most: int = 8) -> str:
     """The first few names, for a message."""
-    names = [name or "one with no name" for name in devices]
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return listed([name or "one with no name" for name in devices], most)

@@ -1,7 +1,6 @@
 """Where a table of calibrated values goes, and in which form."""
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +15,16 @@ from aqcal.data.credits import Credit
 from aqcal.data.devices import listing
 from aqcal.data.options import OutputOptions
 from aqcal.errors import InputError, Remedy, require_choice, spelled
-from aqcal.files import STANDARD_OUTPUT, TIME_TEXT, PathName, is_url, refuse_overwrite, staged_file, write_table
+from aqcal.files import (
+    STANDARD_OUTPUT,
+    TIME_TEXT,
+    PathName,
+    is_url,
+    refuse_overwrite,
+    staged_file,
+    while_it_is_read,
+    write_table,
+)
 from aqcal.outputs.database import TABLE, Address, connected, long_rows
 from aqcal.report.tables import coarsened
 
@@ -137,13 +145,10 @@ def _features(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _print(path: Path) -> None:
+    raw = getattr(sys.stdout, "buffer", None)  # a notebook's output takes only text
     try:
-        sys.stdout.flush()
-        raw = getattr(sys.stdout, "buffer", None)  # a notebook's output takes only text
-        with path.open("rb") if raw else path.open(encoding="utf-8") as file:
+        with while_it_is_read(sys.stdout), path.open("rb") if raw else path.open(encoding="utf-8") as file:
+            sys.stdout.flush()
             shutil.copyfileobj(file, raw or sys.stdout)  # type: ignore[misc]
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as head, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
         raise InputError(f"Cannot write to standard output: {error.strerror}.") from error

@@ -14,6 +14,7 @@ import polars as pl
 from charset_normalizer import CharsetMatch, from_bytes
 
 from aqcal.errors import InputError, Remedy, spelled
+from aqcal.parallel import ahead
 from aqcal.readers import limits
 from aqcal.readers.findings import Findings, NoRows, NoTable
 from aqcal.readers.sheet import HEAD_ROWS, OVERFLOW, SAMPLE_ROWS, Head, Sheet, find_head, time_name
@@ -56,7 +57,8 @@ def text_blocks(file: File, encoding: str | None, found: Findings) -> Iterator[b
                     f"name their encoding with {spelled('encoding')}."
                 )
         try:
-            yield from _utf8(stream, encoding, file)
+            blocks = _utf8(stream, encoding, file)
+            yield from ahead(blocks) if file.size > limits.MEGABYTE else blocks
         except UnicodeError:
             raise InputError(f"{file.name} has bytes that are no text in {encoding}.", _encoding_remedy(file)) from None
 

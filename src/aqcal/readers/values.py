@@ -234,10 +234,9 @@ def blanked(values: pl.Series, rows: pl.Series, reason: str, found: Findings) ->
 
 def without_codes(values: pl.Series, header: Header, codes: Sequence[float], found: Findings) -> pl.Series:
     """A column without what loggers write for no value: NaN, infinity, the usual codes and these `codes`."""
-    low, high = _range(values)
-    if math.isnan(high):
+    if math.isnan(values.sum()):
         values = values.fill_nan(None)
-        low, high = _range(values)
+    low, high = _range(values)
     known = [*codes, *_CODES]
     if header.is_concentration:
         known += _CONCENTRATION_CODES
@@ -309,14 +308,8 @@ def in_percent(humidity: pl.Series, series: pl.DataFrame) -> pl.Series | None:
 
 
 def _range(values: pl.Series) -> tuple[float, float]:
-    """The lowest and highest value; the highest is NaN if any is."""
-    if values.null_count() == len(values):
-        return 0.0, 0.0
-    if len(values) < 10_000:  # polars plans a query for nan_max, which takes longer than numpy does for all of it
-        array = values.to_numpy()
-        has_nan = np.count_nonzero(np.isnan(array)) > values.null_count()
-        return np.fmin.reduce(array), math.nan if has_nan else np.fmax.reduce(array)
-    return values.min(), values.nan_max()  # type: ignore[return-value]
+    """The lowest and highest value."""
+    return (values.min(), values.max()) if values.count() else (0.0, 0.0)  # type: ignore[return-value]
 
 
 def with_evident_unit(values: pl.Series, header: Header, label: str, origin: str) -> Header:
