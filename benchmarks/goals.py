@@ -122,7 +122,7 @@ def one_hour(folder):
 
 def report(folder):
     with_page, without = (
-        run(folder, "fit", ["colocation.csv"], FIT | {"report": on}, 3).seconds for on in (True, False)
+        run(folder, "fit", ["colocation.csv"], options, 3).seconds for options in (FIT, FIT | {"report": False})
     )
     yield "What the report adds to a one-unit fit (s)", with_page - without, 2
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import polars as pl
-from measure import whole_process
+from measure import command_words, whole_process
 
 import aqcal
 from aqcal import parallel, simulate
@@ -89,8 +89,8 @@ def build_store(project):
         aqcal.run(project)
 
 
-def measured_run(project):
-    cost, printed = whole_process([sys.executable, "-m", "aqcal", "run", project], statuses=(0, 1))
+def measured(command, project, **options):
+    cost, printed = whole_process(command_words(command, [project], options), statuses=(0, 1))
     return f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB. {printed.splitlines()[0]}"
 
 
@@ -116,8 +116,11 @@ def main():
         shutil.rmtree(project / name)
         shutil.copytree(before / name, project / name)
     shutil.copytree(given.folder / "night", project, dirs_exist_ok=True)
-    print("The night:", measured_run(project))
-    print("Once more:", measured_run(project))
+    print("The night:", measured("run", project))
+    print("Once more:", measured("run", project))
+    device = min((given.folder / "night/sensors").iterdir()).name.removesuffix("-night.csv")
+    print("One value's trace:", measured("trace", project, device=device, time=f"{NIGHT:%FT12:00Z}"))
+    print("The month's values:", measured("values", project, start=f"{MONTH:%F}", output=given.folder / "month.csv"))
 
 
 if __name__ == "__main__":

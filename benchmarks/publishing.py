@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 import aqcal
+from aqcal import parallel
 
 LAST_NIGHT = datetime(2025, 12, 31, tzinfo=UTC)  # the month's file is then at its largest
 SETTINGS = """
@@ -65,9 +66,10 @@ def nightly_seconds(folder, sensors, days, publish=""):
 
 
 if __name__ == "__main__":
+    parallel.WORTH_A_PROCESS = float("inf")  # the step is timed in this process
     sensors, *spans = map(int, sys.argv[1:] or (500, 60, 730))
     for days in spans:
         for name, publish in {"website": "", "SQLite": 'website = false\ndatabase = "sqlite:///air.db"'}.items():
             with TemporaryDirectory() as folder:
                 seconds = nightly_seconds(Path(folder), sensors, days, publish)
-            print(f"{sensors} sensors, {days} days stored, {name}: {seconds:.1f} CPU s", flush=True)
+            print(f"{sensors} sensors, {days} days stored, {name}: {seconds:.2f} CPU s", flush=True)
