@@ -137,7 +137,7 @@ def network(
     per_season
         For wang2020: also score a forest fitted to each season.
     comparison
-        For wang2020: compare the forest with least squares and support vectors, which takes most of the time.
+        Compare wang2020's forest with least squares and support vectors, which takes most of its time.
     quick
         For wang2020: for a first look, use few rows and a tenth of the trees.
     scheduler
