@@ -118,8 +118,7 @@ def main():
     shutil.copytree(given.folder / "night", project, dirs_exist_ok=True)
     print("The night:", measured("run", project))
     print("Once more:", measured("run", project))
-    device = min((given.folder / "night/sensors").iterdir()).name.removesuffix("-night.csv")
-    print("One value's trace:", measured("trace", project, device=device, time=f"{NIGHT:%FT12:00Z}"))
+    print("One value's trace:", measured("trace", project, device="sensor1", time=f"{NIGHT:%FT12:00Z}"))
     print("The month's values:", measured("values", project, start=f"{MONTH:%F}", output=given.folder / "month.csv"))
 
 

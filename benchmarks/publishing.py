@@ -6,6 +6,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -57,16 +58,17 @@ def nightly_seconds(folder, sensors, days, publish=""):
     pl.DataFrame({"device": [f"unit{number}" for number in range(sensors)], **places}).write_csv(
         folder / "sites/sites.csv"
     )
-    module.published = timed
-    for start, end in ((LAST_NIGHT - timedelta(days), LAST_NIGHT), (LAST_NIGHT, LAST_NIGHT + timedelta(1))):
-        readings(sensors, start, end).write_parquet(folder / f"sensors/{start:%F}.parquet")
-        aqcal.run(folder)
-    module.published = published
+    with (
+        patch.object(module, "published", timed),
+        patch.object(parallel, "WORTH_A_PROCESS", float("inf")),  # another process would not be timed
+    ):
+        for start, end in ((LAST_NIGHT - timedelta(days), LAST_NIGHT), (LAST_NIGHT, LAST_NIGHT + timedelta(1))):
+            readings(sensors, start, end).write_parquet(folder / f"sensors/{start:%F}.parquet")
+            aqcal.run(folder)
     return spent[-1]
 
 
 if __name__ == "__main__":
-    parallel.WORTH_A_PROCESS = float("inf")  # the step is timed in this process
     sensors, *spans = map(int, sys.argv[1:] or (500, 60, 730))
     for days in spans:
         for name, publish in {"website": "", "SQLite": 'website = false\ndatabase = "sqlite:///air.db"'}.items():
